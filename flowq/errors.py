@@ -1,0 +1,135 @@
+"""Every exception that flowq raises.
+
+A web handler needs four of them: `NotFound` (404), `Conflict` (409), `InvalidInput` (422) and
+`Unavailable` (503).
+"""
+
+import math
+
+
+class FlowqError(Exception):
+    """The base of all of flowq's exceptions."""
+
+
+class NotFound(FlowqError):
+    """No such run, request or workflow: it never existed, or it expired."""
+
+
+class Conflict(FlowqError):
+    """The call does not fit what the run has already done. The run is as it was."""
+
+
+class InvalidInput(FlowqError, ValueError):
+    """A value or an option breaks a rule. Nothing was stored."""
+
+
+class Unavailable(FlowqError):
+    """Redis cannot be reached, refuses this client, or is too full."""
+
+
+class InvalidWorkflow(InvalidInput):
+    """An executor or a graph is defined in a way that cannot run."""
+
+
+class UnsupportedValue(InvalidInput):
+    """A value cannot be carried between processes."""
+
+
+class UnreadableValue(FlowqError):
+    """A stored value is corrupt, or names a class that this process has not loaded."""
+
+
+class NewerFormat(FlowqError):
+    """A newer release of flowq stored the run."""
+
+
+class ResultTimeout(FlowqError, TimeoutError):
+    """`result()` gave up waiting. The run goes on."""
+
+
+class StepTimeout(FlowqError, TimeoutError):
+    """An attempt ran past its executor's `timeout=`."""
+
+
+class RetryAfter(FlowqError):
+    """Raise this in a handler to try again after `seconds`, holding no worker meanwhile."""
+
+    def __init__(self, seconds: float, reason: str = "") -> None:
+        self.seconds = check_seconds("RetryAfter's delay", seconds)
+        super().__init__(reason or f"asked to retry after {seconds:g} s")
+
+
+class RunCancelled(FlowqError):
+    """The run was cancelled. `resume()` continues it."""
+
+
+class RunFailed(FlowqError):
+    """A step failed for good. `resume()` continues the run."""
+
+    def __init__(
+        self,
+        message: str,
+        error_type: str | None = None,
+        executor_id: str | None = None,
+        traceback: str = "",
+        run_id: str | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.message = message
+        self.error_type = error_type or type(self).__name__
+        self.executor_id = executor_id
+        self.traceback = traceback
+        self.run_id = run_id
+        if traceback:
+            self.add_note(f"\nOn the worker:\n{traceback.rstrip()}")
+
+    def __str__(self) -> str:
+        if self.run_id is None:
+            return self.message
+        where = f" in {self.executor_id!r}" if self.executor_id else ""
+        return f"Run {self.run_id!r} failed{where}: {self.error_type}: {self.message}"
+
+
+class JoinStalled(RunFailed):
+    """The run would have ended with a join half filled."""
+
+
+class StateConflict(RunFailed):
+    """A step read and wrote a key of shared state that another step wrote in between."""
+
+
+class WorkflowChanged(RunFailed):
+    """A stored step no longer fits the workflow's code."""
+
+
+class TooManyIterations(RunFailed):
+    """A message went round a cycle more often than `max_iterations` allows."""
+
+
+class RequestTimedOut(RunFailed):
+    """A request with no default was not answered in time."""
+
+
+class WorkerLost(RunFailed):
+    """A step kept killing the process that ran it."""
+
+
+_CENTURY = 100 * 365 * 86400
+
+
+def check_seconds(what: str, seconds: float, *, zero: bool = True) -> float:
+    """Return a duration, or refuse one that is negative, endless or not a number."""
+    is_number = isinstance(seconds, int | float) and not isinstance(seconds, bool)
+    if not is_number or math.isnan(seconds) or not 0 <= seconds <= _CENTURY or not (seconds or zero):
+        least = "0 or more" if zero else "more than 0"
+        raise InvalidInput(
+            f"{what} is {seconds!r}, but must be a number of seconds: {least}, up to 100 years."
+        )
+    return seconds
+
+
+def check_count(what: str, count: int) -> int:
+    """Return a count, or refuse one that is not a whole number from 1 up."""
+    if not isinstance(count, int) or isinstance(count, bool) or count < 1:
+        raise InvalidInput(f"{what} is {count!r}, but must be a whole number, 1 or more.")
+    return count
