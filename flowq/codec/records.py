@@ -1,0 +1,204 @@
+"""Classes with named fields: dataclasses, NamedTuples and pydantic models.
+
+An instance is rebuilt from what it held. Its `__init__`, `__post_init__` and validators ran once,
+where it was made, and do not run again.
+"""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
+from types import MemberDescriptorType
+from typing import Any
+
+from flowq.codec.wire import UNSET, Build, Kind, Refusal, Tag
+from flowq.errors import UnreadableValue
+
+Values = dict[str, Any]
+Defaults = dict[str, Callable[[Values], Any]]
+
+
+def _field_reader(
+    cls: type, fields: tuple[str, ...], defaults: Defaults, stored: tuple[str, ...]
+) -> Callable[[list[Any]], Values]:
+    """Map the stored fields onto those that the class has now."""
+    for name in fields:
+        if name not in stored and name not in defaults:
+            raise UnreadableValue(
+                f"The stored {cls.__qualname__} has no field {name!r}, which the class has gained "
+                "since. Give the field a default."
+            )
+
+    def read(parts: list[Any]) -> Values:
+        if len(parts) < len(stored):
+            raise ValueError("fewer parts than fields")
+        values = {n: part for n, part in zip(stored, parts, strict=False) if part is not UNSET}
+        if stored == fields:
+            return values
+        current: Values = {}
+        for name in fields:
+            if name in values:
+                current[name] = values[name]
+            elif name not in stored:
+                current[name] = defaults[name](current)
+        return current
+
+    return read
+
+
+def _field_step(fields: tuple[str, ...], parts: Sequence[Any], index: int) -> str:
+    return f".{fields[index]}" if index < len(fields) else ".__dict__"
+
+
+def _constant(value: Any) -> Callable[[Values], Any]:
+    return lambda values: value
+
+
+def _model_default(field: Any, values: Values) -> Any:
+    if getattr(field, "default_factory_takes_validated_data", False):
+        return field.default_factory(values)
+    return field.default_factory() if field.default_factory else field.get_default()
+
+
+def _model_defaults(fields: dict[str, Any]) -> Defaults:
+    return {n: partial(_model_default, f) for n, f in fields.items() if not f.is_required()}
+
+
+def _dataclass_defaults(cls: type) -> Defaults:
+    if validated := getattr(cls, "__pydantic_fields__", None):
+        return _model_defaults(validated)
+    defaults: Defaults = {}
+    for field in dataclasses.fields(cls):
+        if field.default is not dataclasses.MISSING:
+            defaults[field.name] = _constant(field.default)
+        elif field.default_factory is not dataclasses.MISSING:
+            defaults[field.name] = partial(lambda make, values: make(), field.default_factory)
+    return defaults
+
+
+def _members(cls: type, kind: type) -> dict[str, Any]:
+    return {n: m for b in cls.__mro__[::-1] for n, m in vars(b).items() if isinstance(m, kind)}
+
+
+def _other_attributes(cls: type, fields: tuple[str, ...]) -> Callable[[Values], Values]:
+    """Pick what an instance holds besides its fields and what it can work out again."""
+    skipped = {*fields, *_members(cls, cached_property), "__orig_class__"}
+
+    def pick(held: Values) -> Values:
+        if skipped.issuperset(held):
+            return {}
+        return {name: value for name, value in held.items() if name not in skipped}
+
+    return pick
+
+
+def dataclass_kind(cls: type) -> Kind:
+    """Parts: the fields, then a dict of other attributes if there are any."""
+    fields = tuple(field.name for field in dataclasses.fields(cls))
+    slots = _members(cls, MemberDescriptorType)
+    others_in = _other_attributes(cls, fields)
+    has_dict = cls.__dictoffset__ != 0
+
+    def split(value: Any) -> list[Any]:
+        held = value.__dict__ if has_dict else {}
+        if slots:
+            held = held | {name: getattr(value, name, UNSET) for name in slots}
+        parts = [held.get(name, UNSET) for name in fields]
+        if others := others_in(held):
+            parts.append(others)
+        return parts
+
+    def builder(stored: tuple[str, ...]) -> Build:
+        read = _field_reader(cls, fields, _dataclass_defaults(cls), stored)
+
+        def build(parts: list[Any]) -> Any:
+            values = read(parts)
+            if len(parts) > len(stored):
+                values.update(parts[-1].items())
+            value: Any = object.__new__(cls)
+            for name, slot in slots.items():
+                if (part := values.pop(name, UNSET)) is not UNSET:
+                    slot.__set__(value, part)
+            if has_dict:
+                value.__dict__.update(values)
+            return value
+
+        return build
+
+    return Kind(Tag.DATACLASS, split, builder, fields, partial(_field_step, fields))
+
+
+def named_tuple_kind(cls: Any) -> Kind:
+    """Parts: the fields."""
+    fields = tuple(cls._fields)
+    defaults = {name: _constant(value) for name, value in cls._field_defaults.items()}
+    others_in = _other_attributes(cls, ())
+
+    def split(value: Any) -> list[Any]:
+        if cls.__dictoffset__ and others_in(value.__dict__):
+            raise Refusal(
+                f"is a {cls.__qualname__} with attributes besides its fields. Make it a dataclass."
+            )
+        return list(value)
+
+    def builder(stored: tuple[str, ...]) -> Build:
+        read = _field_reader(cls, fields, defaults, stored)
+        return lambda parts: tuple.__new__(cls, map(read(parts).__getitem__, fields))
+
+    return Kind(Tag.NAMED_TUPLE, split, builder, fields, partial(_field_step, fields))
+
+
+def model_kind(cls: Any) -> Kind:
+    """Parts: the fields, extras, private attributes, other attributes, and `model_fields_set`.
+
+    The last is None when it is every field and nothing else.
+    """
+    fields = tuple(cls.model_fields)
+    every_field = set(fields)
+    others_in = _other_attributes(cls, fields)
+    steps = (*fields, "model_extra", "__pydantic_private__", "__dict__", "model_fields_set")
+
+    def split(value: Any) -> list[Any]:
+        held, given = value.__dict__, value.__pydantic_fields_set__
+        parts = [held.get(name, UNSET) for name in fields]
+        parts += (
+            value.__pydantic_extra__,
+            getattr(value, "__pydantic_private__", None),
+            others_in(held) or None,
+            None if given == every_field else sorted(given),
+        )
+        return parts
+
+    def builder(stored: tuple[str, ...]) -> Build:
+        read = _field_reader(cls, fields, _model_defaults(cls.model_fields), stored)
+        removed = set(stored) - every_field
+        allows_extra = cls.model_config.get("extra") == "allow"
+
+        def build(parts: list[Any]) -> Any:
+            extra, private, others, given = parts[len(stored) :]
+            values = read(parts)
+            if others:
+                values.update(others.items())
+            value = object.__new__(cls)
+            put = object.__setattr__
+            put(value, "__dict__", values)
+            put(value, "__pydantic_fields_set__", {*(stored if given is None else given)} - removed)
+            if not cls.__pydantic_root_model__:
+                put(value, "__pydantic_extra__", {} if allows_extra and extra is None else extra)
+            if cls.__private_attributes__:
+                put(value, "__pydantic_private__", _with_private_defaults(cls, private, values))
+            elif not cls.__pydantic_root_model__:
+                put(value, "__pydantic_private__", private)
+            return value
+
+        return build
+
+    return Kind(Tag.MODEL, split, builder, fields, lambda parts, index: f".{steps[index]}")
+
+
+def _with_private_defaults(cls: Any, stored: Values | None, values: Values) -> Values:
+    private = {**(stored or {})}
+    for name, attribute in cls.__private_attributes__.items():
+        has_default = type(attribute.default).__name__ != "PydanticUndefinedType"
+        if name not in private and (has_default or attribute.default_factory):
+            private[name] = _model_default(attribute, values | private)
+    return private

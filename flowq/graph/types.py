@@ -1,0 +1,32 @@
+"""Declared types: which values they accept, which may meet on an edge, and how they are named."""
+
+from typing import Any
+
+from flowq.codec.annotations import find_or_placeholder, from_node, to_node
+from flowq.codec.wire import corrupt, pack, unpack
+from flowq.graph.type_matching import matcher
+from flowq.graph.type_names import describe, describe_value
+from flowq.graph.type_overlap import element_type, may_match
+
+__all__ = [
+    "describe",
+    "describe_value",
+    "dump_type",
+    "element_type",
+    "load_type",
+    "matcher",
+    "may_match",
+]
+
+
+def dump_type(annotation: Any) -> bytes:
+    """Store an annotation for `load_type` in another process."""
+    return pack(to_node(annotation))
+
+
+def load_type(data: bytes) -> Any:
+    """Read an annotation. A class that is not loaded becomes a placeholder that nothing matches."""
+    try:
+        return from_node(unpack(data), find_or_placeholder)
+    except Exception as error:
+        raise corrupt(error) from error
