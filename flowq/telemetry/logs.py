@@ -1,0 +1,105 @@
+"""Log records: their trace and span ids, their export, and what is kept out of it."""
+
+import logging
+from typing import Any
+
+from opentelemetry._logs import SeverityNumber
+
+from flowq.telemetry import installed
+
+# The first four quote task arguments, results, printed text and exceptions. The rest log about
+# exporting, and would feed on themselves.
+_NOT_EXPORTED = frozenset(
+    {"celery", "kombu", "asyncio", "py", "opentelemetry", "grpc", "urllib3", "requests"}
+)
+_STANDARD_FIELDS = frozenset(
+    {*vars(logging.makeLogRecord({})), "message", "asctime", "flowq_sensitive"}
+)
+_SEVERITIES = [
+    SeverityNumber[name] for name in ("TRACE", "DEBUG", "INFO", "WARN", "ERROR", "FATAL")
+]
+_formatter = logging.Formatter()
+
+
+class _Export(logging.Handler):
+    def __init__(self, provider: Any) -> None:
+        super().__init__()
+        self._provider = provider
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        return (
+            record.name.partition(".")[0] not in _NOT_EXPORTED
+            and installed.provider("logs") is self._provider
+        )
+
+    def emit(self, record: logging.LogRecord) -> None:
+        try:
+            severity = _SEVERITIES[min(record.levelno // 10, 5)]
+            self._provider.get_logger(record.name).emit(
+                timestamp=int(record.created * 1e9),
+                severity_number=severity,
+                severity_text=severity.name,
+                body=record.getMessage(),
+                attributes=_attributes(record),
+            )
+        except Exception:
+            self.handleError(record)
+
+
+_export: _Export | None = None
+
+
+def export_to(provider: Any) -> None:
+    global _export
+    _export = _export or _Export(provider)
+    join_root_logger()
+
+
+def join_root_logger() -> None:
+    """Start exporting once the program has set up its logging.
+
+    Any earlier, and our handler would silence Python's default one and `logging.basicConfig()`.
+    """
+    if _export and logging.root.handlers and _export not in logging.root.handlers:
+        logging.root.addHandler(_export)
+
+
+def join_worker_loggers(**_: Any) -> None:
+    """Celery replaces the root logger's handlers, and tasks' loggers do not propagate to it."""
+    join_root_logger()
+    tasks = logging.getLogger("celery.task")
+    if _export and not tasks.propagate:
+        tasks.addHandler(_export)
+
+
+def _attributes(record: logging.LogRecord) -> dict[str, Any]:
+    attributes = {
+        name: value
+        for name, value in vars(record).items()
+        if name not in _STANDARD_FIELDS and isinstance(value, str | int | float)
+    }
+    attributes["code.file.path"] = record.pathname
+    attributes["code.line.number"] = record.lineno
+    if record.exc_info and (error := record.exc_info[1]) is not None:
+        attributes["exception.type"] = type(error).__name__
+        if getattr(record, "flowq_sensitive", False):
+            attributes["exception.message"] = str(error)
+            attributes["exception.stacktrace"] = _formatter.formatException(record.exc_info)
+    return attributes
+
+
+def _keep_exception_local(record: logging.LogRecord) -> bool:
+    """Turn a step's exception into text that formatters print and no exporting handler reads."""
+    if (
+        record.exc_info
+        and record.exc_info[0]
+        and not getattr(record, "flowq_sensitive", False)
+        and installed.is_sdk(installed.provider("logs"))
+    ):
+        vars(record)["exception.type"] = record.exc_info[0].__name__
+        record.exc_text = _formatter.formatException(record.exc_info)
+        record.exc_info = None
+    return True
+
+
+logging.getLogger("flowq.engine").addFilter(_keep_exception_local)
