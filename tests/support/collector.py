@@ -37,6 +37,7 @@ class Span:
     kind: str
     attributes: dict
     events: dict[str, dict]
+    event_times: dict[str, int]
     error: bool
     status_message: str
     start: int
@@ -221,6 +222,7 @@ def _span(span, scope, resource):
         kind=KINDS[span.kind],
         attributes=as_dict(span.attributes),
         events={event.name: as_dict(event.attributes) for event in span.events},
+        event_times={event.name: event.time_unix_nano for event in span.events},
         error=span.status.code == span.status.STATUS_CODE_ERROR,
         status_message=span.status.message,
         start=span.start_time_unix_nano,
