@@ -25,7 +25,10 @@ class QuietExporter:
         self._quiet_until = 0.0
         for name in list(logging.root.manager.loggerDict):
             if name.startswith("opentelemetry.exporter."):
-                logging.getLogger(name).addFilter(_hold_back)
+                # First in line, or the SDK's filter for repeats hides one signal's cause behind
+                # another's.
+                filters = logging.getLogger(name).filters
+                filters[:] = dict.fromkeys([_hold_back, *filters])
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._exporter(), name)

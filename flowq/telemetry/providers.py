@@ -120,7 +120,10 @@ class Providers:
         """A forked process is a new source: it does not report again what its parent counted."""
         self._describe(_process())
         if meters := self.by_signal.get("metrics"):
-            for storage in meters._measurement_consumer._reader_storages.values():
+            consumer = meters._measurement_consumer
+            consumer._lock = threading.Lock()  # A thread that the fork left behind may hold these.
+            for reader, storage in consumer._reader_storages.items():
+                reader._export_lock, storage._lock = threading.Lock(), threading.RLock()
                 storage._instrument_view_instrument_matches.clear()
 
     def _describe(self, resource: Resource) -> None:
