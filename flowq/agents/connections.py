@@ -1,0 +1,35 @@
+"""One pool of HTTP connections for each event loop, shared by all clients and closed with it."""
+
+import asyncio
+from collections.abc import AsyncGenerator
+from http.cookiejar import CookieJar, DefaultCookiePolicy
+
+import httpx2
+
+# A connection belongs to the loop that opened it, and a forked worker has a loop of its own.
+_pools: dict[asyncio.AbstractEventLoop, tuple[httpx2.AsyncClient, object]] = {}
+
+
+async def connection_pool() -> httpx2.AsyncClient:
+    loop = asyncio.get_running_loop()
+    if loop not in _pools:
+        pool = httpx2.AsyncClient(
+            # The worker's -c and the executor's limit= bound the requests; a cap here would
+            # only make a hidden queue.
+            limits=httpx2.Limits(max_connections=None, max_keepalive_connections=100),
+            # Clients with different keys must not share a session.
+            cookies=CookieJar(DefaultCookiePolicy(allowed_domains=[])),
+        )
+        closer = _close_with(loop)
+        _pools[loop] = pool, closer
+        await anext(closer)
+    return _pools[loop][0]
+
+
+async def _close_with(loop: asyncio.AbstractEventLoop) -> AsyncGenerator[None, None]:
+    """Finishing its async generators is the only shutdown hook that an event loop has."""
+    try:
+        yield
+    finally:
+        pool, _ = _pools.pop(loop)
+        await pool.aclose()

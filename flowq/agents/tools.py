@@ -1,0 +1,129 @@
+"""Plain typed functions as a model's tools."""
+
+import asyncio
+import contextvars
+import functools
+import inspect
+import re
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from typing import Annotated, Any, get_args, get_origin, get_type_hints
+
+import pydantic
+import pydantic_core
+from pydantic.json_schema import GenerateJsonSchema
+
+from flowq.agents.client import ToolSchema, mismatches
+from flowq.agents.errors import InvalidToolArguments
+from flowq.errors import InvalidInput
+
+
+@dataclass(frozen=True)
+class ToolContext:
+    """Given to a tool's parameter of this type, which the model does not see."""
+
+    run_id: str | None
+    """None outside a workflow."""
+    idempotency_key: str
+    """The same for every attempt at this call, and for no other call."""
+    get_state: Callable[..., Any] = field(repr=False)
+    """`get_state(key, default=None)` reads the run's shared state."""
+
+
+class Tool:
+    """A function, with the schema that its annotations and docstring give."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        name = getattr(function, "__name__", type(function).__name__)
+        if not inspect.isroutine(function) or not re.fullmatch(r"[A-Za-z0-9_]{1,64}", name):
+            raise InvalidInput(
+                f"{name!r} cannot be a tool: a tool is a function whose name has up to 64 ASCII "
+                "letters, digits and underscores. Wrap it in a def."
+            )
+        self._function = function
+        self._context_names: list[str] = []
+        try:
+            self._arguments = self._read_parameters(name)
+            parameters = self._arguments.model_json_schema(schema_generator=_WithoutTitles)
+        except (NameError, pydantic.PydanticUserError) as error:
+            raise InvalidInput(
+                f"Tool {name!r} has a parameter with no JSON Schema. Use types that JSON can hold, "
+                f"defined at module level. {str(error).splitlines()[0]}"
+            ) from error
+        del parameters["title"]
+        self.schema = ToolSchema(name, inspect.getdoc(function) or "", parameters)
+
+    def _read_parameters(self, tool: str) -> type[pydantic.BaseModel]:
+        hints = get_type_hints(self._function, include_extras=True)
+        fields: dict[str, Any] = {}
+        for name, parameter in inspect.signature(self._function).parameters.items():
+            by_name = parameter.kind in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY)
+            if name not in hints or not by_name:
+                raise InvalidInput(
+                    f"Parameter {name!r} of tool {tool!r} must have a type and be passed by name, "
+                    f"as in `{name}: str`."
+                )
+            if hints[name] in (ToolContext, ToolContext | None):
+                self._context_names.append(name)
+                continue
+            default = ... if parameter.default is parameter.empty else parameter.default
+            # The prefix keeps names such as `schema` and `_id` clear of pydantic's own.
+            fields[f"arg_{name}"] = (_described(hints[name]), default)
+        config = pydantic.ConfigDict(extra="forbid", alias_generator=_parameter_name)
+        return pydantic.create_model(tool, __config__=config, **fields)
+
+    async def call(self, arguments: str, context: ToolContext) -> str:
+        """Check the model's arguments, run the function, and return its result as text."""
+        try:
+            checked = self._arguments.model_validate_json(arguments)
+        except pydantic.ValidationError as error:
+            raise InvalidToolArguments(f"{mismatches(error)}. Correct the call.") from None
+        values = {_parameter_name(name): value for name, value in checked}
+        values.update(dict.fromkeys(self._context_names, context))
+        call = functools.partial(self._function, **values)
+        result = call() if inspect.iscoroutinefunction(self._function) else await _in_thread(call)
+        if inspect.isawaitable(result):
+            result = await result
+        if isinstance(result, str):
+            return result
+        return pydantic_core.to_json(result, serialize_unknown=True).decode()
+
+
+class _WithoutTitles(GenerateJsonSchema):
+    """A title that repeats a parameter's name only costs tokens."""
+
+    def field_title_should_be_set(self, schema: object) -> bool:
+        return False
+
+
+def _parameter_name(field_name: str) -> str:
+    return field_name.removeprefix("arg_")
+
+
+def _described(hint: Any) -> Any:
+    """Take the text in `Annotated[str, "A city"]` for the parameter's description."""
+    if get_origin(hint) is Annotated:
+        for note in get_args(hint)[1:]:
+            if isinstance(note, str):
+                return Annotated[hint, pydantic.Field(description=note)]
+    return hint
+
+
+async def _in_thread(call: Callable[[], Any]) -> Any:
+    # The loop's own pool has a handful of threads, and name look-ups would queue behind tools.
+    thread = ThreadPoolExecutor(1, thread_name_prefix="flowq-tool")
+    try:
+        return await asyncio.wrap_future(
+            thread.submit(contextvars.copy_context().run, _guard, call)
+        )
+    finally:
+        thread.shutdown(wait=False)
+
+
+def _guard(call: Callable[[], Any]) -> Any:
+    try:
+        return call()
+    except StopIteration as error:
+        # A future cannot hold this one, and its waiter would hang.
+        raise RuntimeError("The tool raised StopIteration.") from error

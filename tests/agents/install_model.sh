@@ -1,0 +1,20 @@
+#!/bin/sh
+# Puts llama.cpp and a small chat model into .tools/, once. Needs micromamba and python3.
+set -eu
+
+model=.tools/smollm2-135m.gguf
+
+# Later builds have neither the converter nor a tool-call prompt for models that lack their own.
+[ -x .tools/llama/bin/llama-server ] ||
+    micromamba create --yes --quiet --prefix .tools/llama --channel conda-forge 'llama.cpp=7880=cpu*'
+[ -f "$model" ] && exit
+
+work=.tools/convert
+python3 -m venv "$work"
+"$work/bin/pip" install --quiet torch==2.13.0 'transformers<5' gguf sentencepiece
+"$work/bin/hf" download HuggingFaceTB/SmolLM2-135M-Instruct --local-dir "$work/model" --quiet \
+    config.json model.safetensors tokenizer.json tokenizer_config.json special_tokens_map.json
+"$work/bin/python" .tools/llama/bin/convert_hf_to_gguf.py "$work/model" \
+    --outtype q8_0 --outfile "$work/model.gguf"
+mv "$work/model.gguf" "$model"
+rm -r "$work"
