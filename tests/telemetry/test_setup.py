@@ -1,0 +1,208 @@
+import json
+import socket
+
+import pytest
+
+from flowq.errors import InvalidInput
+from flowq.telemetry.destinations import SIGNALS, Destinations
+from flowq.telemetry.setup import configure_telemetry
+from tests.support.collector import Collector
+from tests.support.programs import free_ports
+from tests.telemetry.scripts import run_script
+
+PROTOCOLS = ["grpc", "http/protobuf"]
+OWN_PROVIDER = """
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import ConsoleSpanExporter, SimpleSpanProcessor
+own = TracerProvider()
+own.add_span_processor(SimpleSpanProcessor(ConsoleSpanExporter()))
+trace.set_tracer_provider(own)
+"""
+
+
+@pytest.fixture
+def fresh():
+    with Collector() as collector:
+        yield collector
+
+
+def test_without_a_provider_the_sdk_is_not_even_imported():
+    run_script("""
+        ensure_telemetry()
+        flush_telemetry()
+        assert metrics.current() is None
+        assert not {"opentelemetry.sdk", "grpc", "celery"} & set(sys.modules)
+    """)
+
+
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+def test_an_endpoint_in_the_environment_gets_all_three_signals_by_exit(fresh, protocol):
+    env = fresh.env(protocol) | {"OTEL_SERVICE_NAME": "shop", "OTEL_BSP_SCHEDULE_DELAY": "60000"}
+    run_script("logging.basicConfig(); ensure_telemetry(); emit()", env)
+
+    [span], [log] = fresh.spans, fresh.logs
+    assert (span.name, span.resource["service.name"]) == ("work", "shop")
+    assert (log.body, log.trace_id, log.span_id) == ("about work", span.trace_id, span.id)
+    assert fresh.total("flowq.retries", workflow="shop", executor="work") == 1
+
+
+def test_configure_telemetry_replaces_what_an_earlier_build_set_up(fresh):
+    with Collector() as second:
+        done = run_script(
+            f"""
+            ensure_telemetry()
+            early_tracer = trace.get_tracer("early")
+            emit("before")
+            configure_telemetry("checkout", console=True, otlp_endpoint="{second.http_endpoint}")
+            early_tracer.start_span("after").end()
+            """,
+            fresh.env("http/protobuf"),
+        )
+    assert [span.name for span in fresh.spans] == ["before"]
+    assert [(s.name, s.resource["service.name"]) for s in second.spans] == [("after", "checkout")]
+    assert json.loads(done.stdout)["name"] == "after"
+
+
+@pytest.mark.parametrize("first", ["", "ensure_telemetry()"], ids=["before", "after"])
+def test_a_program_keeps_its_own_provider_set_before_or_after_a_build(fresh, first):
+    done = run_script(f"{first}\n{OWN_PROVIDER}\nensure_telemetry()\nemit()", fresh.env())
+    assert json.loads(done.stdout)["name"] == "work"
+    assert done.stderr == "about work\n"
+    assert fresh.spans == []
+
+
+def test_sampler_and_limits_come_from_the_environment_and_ids_ignore_random_seed(fresh):
+    code = """
+        import random
+        ensure_telemetry()
+        links = [trace.Link(trace.SpanContext(1, n + 1, True)) for n in range(500)]
+        for _ in range(200):
+            random.seed(1)
+            trace.get_tracer("script").start_span("join", links=links).end()
+    """
+    sampler = {"OTEL_TRACES_SAMPLER": "traceidratio", "OTEL_TRACES_SAMPLER_ARG": "0.2"}
+    run_script(code, fresh.env() | sampler)
+    assert 1 < len(fresh.spans) == len({span.id for span in fresh.spans}) < 100
+    assert {len(span.links) for span in fresh.spans} == {500}
+
+
+@pytest.mark.parametrize(
+    ("variables", "expected"),
+    [
+        ({}, ["otlp_proto_grpc"] * 3),
+        ({"OTEL_SDK_DISABLED": "TRUE"}, [""] * 3),
+        ({"OTEL_EXPORTER_OTLP_ENDPOINT": ""}, [""] * 3),
+        (
+            {"OTEL_EXPORTER_OTLP_ENDPOINT": "", "OTEL_EXPORTER_OTLP_LOGS_ENDPOINT": "http://c"},
+            ["", "", "otlp_proto_grpc"],
+        ),
+        (
+            {
+                "OTEL_TRACES_EXPORTER": "otlp, console",
+                "OTEL_EXPORTER_OTLP_TRACES_PROTOCOL": "http/protobuf",
+                "OTEL_METRICS_EXPORTER": "prometheus",
+                "OTEL_LOGS_EXPORTER": "none",
+            },
+            ["otlp_proto_http console", "prometheus", ""],
+        ),
+    ],
+)
+def test_the_standard_variables_choose_the_exporters(monkeypatch, variables, expected):
+    monkeypatch.setattr("os.environ", {"OTEL_EXPORTER_OTLP_ENDPOINT": "http://c"} | variables)
+    assert [" ".join(Destinations().exporters(signal)) for signal in SIGNALS] == expected
+
+
+@pytest.mark.parametrize(
+    ("variable", "value"),
+    [
+        ("OTEL_EXPORTER_OTLP_PROTOCOL", "carrier-pigeon"),
+        ("OTEL_TRACES_EXPORTER", "jeager"),
+        ("OTEL_EXPORTER_OTLP_TIMEOUT", "soon"),
+    ],
+)
+def test_a_bad_variable_is_named_once_and_stops_nothing(fresh, variable, value):
+    done = run_script("ensure_telemetry(); ensure_telemetry()", fresh.env() | {variable: value})
+    [warning] = done.stderr.splitlines()
+    assert warning.startswith("Telemetry is off.")
+    assert value in warning
+
+
+@pytest.mark.parametrize(
+    "option", [{"prometheus_port": 70000}, {"prometheus_port": True}, {"otlp_endpoint": "jaeger"}]
+)
+def test_configure_telemetry_refuses_a_bad_option(option):
+    with pytest.raises(InvalidInput, match="must be"):
+        configure_telemetry(console=True, **option)
+
+
+MANY_BATCHES = """
+    logging.basicConfig(format="%(name)s %(levelname)s %(message).20s")
+    logging.getLogger("shop").propagate = False
+    logging.getLogger("shop").handlers = [logging.NullHandler()]
+    ensure_telemetry()
+    logging.getLogger("other").warning("one line")
+    for _ in range(5):
+        emit()
+        flush_telemetry(0.3)
+"""
+
+
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+def test_a_collector_that_takes_only_traces_draws_no_warning(protocol):
+    with Collector(signals=["traces"]) as collector:
+        done = run_script(MANY_BATCHES, collector.env(protocol))
+    assert (len(collector.spans), collector.refused > 1) == (5, True)
+    assert done.stderr == "other WARNING one line\n"
+
+
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+def test_a_collector_that_is_down_draws_one_warning_for_each_signal(fresh, protocol):
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        env = fresh.env(protocol) | {
+            "OTEL_EXPORTER_OTLP_ENDPOINT": f"http://127.0.0.1:{deaf.getsockname()[1]}",
+            "OTEL_EXPORTER_OTLP_TIMEOUT": "0.2",
+        }
+        done = run_script(MANY_BATCHES, env)
+    assert sorted(line.split()[:4] for line in done.stderr.splitlines()) == [
+        *(["flowq.telemetry", "WARNING", "Dropping", signal] for signal in sorted(SIGNALS)),
+        ["other", "WARNING", "one", "line"],
+    ]
+
+
+def test_a_collector_that_never_answers_does_not_hold_up_exit():
+    with Collector(stalled=True) as collector:
+        env = collector.env() | {"OTEL_EXPORTER_OTLP_TIMEOUT": "600"}
+        done = run_script("ensure_telemetry(); emit(); print('done')", env)
+        assert (done.stdout, collector.spans) == ("done\n", [])
+
+
+def test_a_forked_client_exports_by_grpc_and_repeats_nothing_of_its_parent(fresh):
+    code = """
+        ensure_telemetry()
+        emit("parent")
+        flush_telemetry()
+        if (child := os.fork()) == 0:
+            emit("child")
+            flush_telemetry()
+            os._exit(0)
+        os.waitpid(child, 0)
+    """
+    run_script(code, fresh.env())
+    assert [span.name for span in fresh.spans] == ["parent", "child"]
+    assert len({span.pid for span in fresh.spans}) == 2
+    assert [fresh.total("flowq.retries", executor=name) for name in ("parent", "child")] == [1, 1]
+
+
+def test_the_prometheus_endpoint_moves_on_from_a_port_that_is_taken():
+    [port] = free_ports(1)
+    code = f"""
+        from tests.support.programs import fetch
+        logging.basicConfig(handlers=[kept := logging.handlers.BufferingHandler(9)])
+        configure_telemetry(prometheus_port={port})
+        emit()
+        print(fetch(kept.buffer[0].getMessage().split()[-1]))
+    """
+    with socket.create_server(("127.0.0.1", port)):
+        done = run_script(code)
+    assert 'flowq_retries_total{executor="work",workflow="shop"} 1.0' in done.stdout
