@@ -15,6 +15,7 @@ from flowq.codec.kinds import is_model
 from flowq.errors import UnreadableValue, UnsupportedValue
 
 Node = list[Any]
+Find = Callable[[ClassName], type]
 _NONE: Node = ["class", "types", "NoneType", False, None]
 
 
@@ -51,7 +52,7 @@ def _member_node(member: Any, within: tuple[Any, ...]) -> Node:
     return ["generic", node, *(to_node(arg, within) for arg in args)]
 
 
-def from_node(node: Node, find: Callable[[ClassName], type] = find_class) -> Any:
+def from_node(node: Node, find: Find = find_class) -> Any:
     match node:
         case ["class", str(module), str(qualname), bool(in_script), token]:
             return find(ClassName(module, qualname, in_script, token))
@@ -62,42 +63,48 @@ def from_node(node: Node, find: Callable[[ClassName], type] = find_class) -> Any
         case ["union", *members]:
             return union([from_node(member, find) for member in members])
         case ["literal", *values]:
-            return union([_literal(value, find) for value in values])
+            return _literal(values, find)
         case ["generic", origin, *args]:
             cls = from_node(origin, find)
             # Not cls[args], which would run the class's own __class_getitem__.
             return GenericAlias(cls, tuple(from_node(arg, find) for arg in args))
-        case ["model", ["class", *name], origin, *args]:
-            return own_class(ClassName(*name)) or _model(
-                from_node(origin, find), tuple(from_node(arg, find) for arg in args)
+        case ["model", ["class", *parts], origin, *args]:
+            name = ClassName(*parts)
+            return own_class(name) or _model(
+                name, find, from_node(origin, find), tuple(from_node(arg, find) for arg in args)
             )
     raise ValueError("not an annotation")
 
 
-def _literal(value: Any, find: Callable[[ClassName], type]) -> Any:
-    if type(value) is list:
-        cls = from_node(value[0], find)
-        if not issubclass(cls, Enum):
-            return cls
-        value = cls[value[1]]
-    return Literal[value]
+def _literal(stored: list[Any], find: Find) -> Any:
+    values, placeholders = [], []
+    for value in stored:
+        if type(value) is not list:
+            values.append(value)
+        elif issubclass(cls := from_node(value[0], find), Enum):
+            values.append(cls[value[1]])
+        else:
+            placeholders.append(cls)
+    return union([Literal[tuple(values)], *placeholders] if values else placeholders)
 
 
-def _model(origin: Any, args: tuple[Any, ...]) -> Any:
+def _model(name: ClassName, find: Find, origin: Any, args: tuple[Any, ...]) -> Any:
     """`Box[int]` of a pydantic `Box`, which this process may not have written out yet."""
     if issubclass(origin, NotLoaded):
         return origin
     if not is_model(origin):
         raise ValueError("not a model")
     wanted = [to_node(arg) for arg in args]
-    for cls in origin.__subclasses__():
+    # A node keeps no NewType or Annotated, so the name decides among those that fit.
+    for cls in sorted(origin.__subclasses__(), key=lambda c: c.__qualname__ != name.qualname):
         if [to_node(arg) for arg in generic_model(cls)[1]] == wanted:
             return cls
     try:
+        # pydantic calls the schema hooks of the arguments, so only carried types may be given.
         for arg in args:
             check_type(arg)
     except UnsupportedValue:
-        return origin
+        return find(name)
     return origin[args]
 
 

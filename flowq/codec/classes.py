@@ -43,7 +43,7 @@ def name_class(cls: type) -> ClassName:
 
 
 def own_class(name: ClassName) -> type | None:
-    """The very class, if this process gave it a token."""
+    """The class that this process knows by that token, if any."""
     return _by_token.get(name.token) if name.token else None
 
 
@@ -62,6 +62,8 @@ def find_class(name: ClassName) -> type:
     # `dataclass(slots=True)` leaves its first draft of the class behind until it is collected.
     namesakes = [cls for cls in namesakes if "__slots__" in vars(cls)] or namesakes
     if len(namesakes) == 1:
+        if name.token:
+            _by_token[name.token] = namesakes[0]  # The search takes milliseconds.
         return namesakes[0]
     where = f"the script {name.module.rpartition('.')[2]}" if name.in_script else name.module
     problem = (

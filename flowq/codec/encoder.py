@@ -78,8 +78,8 @@ def _native_size(container: Any) -> int | None:
         if types <= _FIXED_SIZE:
             return size
         size += sum(map(length_hint, level))
-        if types <= SCALARS or size > MAX_BYTES:
-            return size if types <= SCALARS else None
+        if types <= SCALARS:
+            return size
         if size > _SCAN_UP_TO_ITEMS:
             level = [item for item in level if type(item) not in SCALARS]
             if sum(map(len, level)) > _SCAN_UP_TO_ITEMS:
@@ -104,7 +104,7 @@ class _Lowering:
         self.done: dict[int, tuple[Any, Any, int, int]] = {}
 
     def lower(self, value: Any, depth: int) -> Any:
-        cls = type(value)
+        cls: type = type(value)
         start = self.size
         if self.done and (known := self.done.get(id(value))) and depth <= known[3]:
             self.grow(known[2])
@@ -190,7 +190,7 @@ def _path(refusal: Refusal) -> str:
         seen.add(id(holder))
         steps.append(step)
     if len(steps) > _PATH_STEPS:
-        steps[_PATH_STEPS // 2 : -_PATH_STEPS // 2] = ["..."]
+        steps[_PATH_STEPS // 2 : -_PATH_STEPS // 2] = ["[...]"]
     return "".join(steps)
 
 

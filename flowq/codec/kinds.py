@@ -3,6 +3,7 @@
 import dataclasses
 import inspect
 import sys
+import threading
 from collections.abc import Callable
 from datetime import timezone
 from enum import Enum, Flag
@@ -127,6 +128,8 @@ def not_carried(cls: Any) -> str:
     name = getattr(cls, "__qualname__", type(cls).__qualname__)
     module = getattr(cls, "__module__", "builtins")
     full_name = name if module in ("builtins", "__main__") else f"{module}.{name}"
+    if cls in (threading.Lock, type(threading.Lock())):
+        full_name = "threading.Lock"  # Its own names are _thread.allocate_lock and _thread.lock.
     bases = getattr(cls, "__mro__", ())[1:]
     base = next((b for b in bases if b in NATIVE or b in STANDARD or b in _registered), None)
     if base:

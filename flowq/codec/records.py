@@ -10,7 +10,7 @@ from functools import cached_property, partial
 from types import MemberDescriptorType
 from typing import Any
 
-from flowq.codec.wire import UNSET, Build, Kind, Refusal, Tag
+from flowq.codec.wire import UNSET, Build, Kind, Refusal, Tag, pack, unpack
 from flowq.errors import UnreadableValue
 
 Values = dict[str, Any]
@@ -150,7 +150,7 @@ def named_tuple_kind(cls: Any) -> Kind:
 def model_kind(cls: Any) -> Kind:
     """Parts: the fields, extras, private attributes, other attributes, and `model_fields_set`.
 
-    The last is None when it is every field and nothing else.
+    The last is None when it is every field, and else packed, so as not to count as nesting.
     """
     fields = tuple(cls.model_fields)
     every_field = set(fields)
@@ -164,7 +164,7 @@ def model_kind(cls: Any) -> Kind:
             value.__pydantic_extra__,
             getattr(value, "__pydantic_private__", None),
             others_in(held) or None,
-            None if given == every_field else sorted(given),
+            None if given == every_field else pack(sorted(given)),
         )
         return parts
 
@@ -181,7 +181,8 @@ def model_kind(cls: Any) -> Kind:
             value = object.__new__(cls)
             put = object.__setattr__
             put(value, "__dict__", values)
-            put(value, "__pydantic_fields_set__", {*(stored if given is None else given)} - removed)
+            fields_set = set(stored if given is None else unpack(given))
+            put(value, "__pydantic_fields_set__", fields_set - removed)
             if not cls.__pydantic_root_model__:
                 put(value, "__pydantic_extra__", {} if allows_extra and extra is None else extra)
             if cls.__private_attributes__:

@@ -2,7 +2,7 @@
 
 import reprlib
 from collections import Counter, OrderedDict, defaultdict, deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, ItemsView, Mapping, Sequence
 from datetime import date, datetime, time, timedelta, timezone
 from decimal import Decimal
 from itertools import chain
@@ -36,8 +36,16 @@ def _member_step(parts: Sequence[Any], index: int) -> str:
     return "<member>"
 
 
+def _items(mapping: Mapping[Any, Any]) -> ItemsView[Any, Any]:
+    if getattr(mapping, "__dict__", None):
+        raise Refusal(
+            f"is a {type(mapping).__name__} with attributes of its own. Put both in a dataclass."
+        )
+    return mapping.items()
+
+
 def _split_pairs(mapping: Mapping[Any, Any]) -> list[Any]:
-    return list(chain.from_iterable(mapping.items()))
+    return list(chain.from_iterable(_items(mapping)))
 
 
 def _build_pairs(parts: list[Any]) -> dict[Any, Any]:
@@ -102,7 +110,7 @@ STANDARD: dict[type, Kind] = {
     bytearray: _leaf(Tag.BYTEARRAY, lambda v: [bytes(v)], lambda p: bytearray(memoryview(*p))),
     complex: _leaf(Tag.COMPLEX, lambda v: [v.real, v.imag], lambda p: complex(*p)),
     range: _leaf(Tag.RANGE, lambda v: [v.start, v.stop, v.step], lambda p: range(*p)),
-    Counter: _container(Tag.COUNTER, lambda v: [dict(v)], lambda p: Counter({**p[0]})),
+    Counter: _container(Tag.COUNTER, lambda v: [dict(_items(v))], lambda p: Counter({**p[0]})),
     OrderedDict: _container(
         Tag.ORDERED_DICT, _split_pairs, lambda p: OrderedDict(_build_pairs(p)), step=_pair_step
     ),
