@@ -7,6 +7,7 @@ from typing import Any
 from opentelemetry.metrics import MeterProvider
 from opentelemetry.trace import TracerProvider
 from opentelemetry.util.genai import types as otel
+from opentelemetry.util.genai.handler import TelemetryHandler
 from opentelemetry.util.genai.invocation import AgentInvocation, InferenceInvocation
 
 from flowq.agents.client import ChatClient, ChatOptions, layers
@@ -53,9 +54,11 @@ class OpenTelemetryChatClient:
             )
         self.inner = inner
         self._layers = layers(inner)
-        self.telemetry = genai_handler(
-            source_name, enable_sensitive_data, tracer_provider, meter_provider
-        )
+        self._settings = source_name, enable_sensitive_data, tracer_provider, meter_provider
+
+    @property
+    def telemetry(self) -> TelemetryHandler:
+        return genai_handler(*self._settings)
 
     @property
     def model(self) -> str | None:

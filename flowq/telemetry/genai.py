@@ -12,12 +12,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TypeVar
 
-from opentelemetry.metrics import MeterProvider
-from opentelemetry.trace import TracerProvider
+from opentelemetry.metrics import MeterProvider, NoOpMeterProvider
+from opentelemetry.trace import NoOpTracerProvider, TracerProvider
 from opentelemetry.util.genai.handler import TelemetryHandler
 from opentelemetry.util.genai.invocation import GenAIInvocation
 from opentelemetry.util.genai.types import ContentCapturingMode, Error
 
+from flowq.telemetry import installed
+from flowq.telemetry.setup import ensure_telemetry
+
+_NO_TRACES, _NO_METRICS = NoOpTracerProvider(), NoOpMeterProvider()
 _CAPTURE_CONTENT = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 
 Invocation = TypeVar("Invocation", bound=GenAIInvocation)
@@ -29,9 +33,15 @@ def genai_handler(
     tracer_provider: TracerProvider | None,
     meter_provider: MeterProvider | None,
 ) -> TelemetryHandler:
-    """The maker of spans for one scope. With no providers it follows the process's own."""
-    mode = _content_mode(enable_sensitive_data)
-    return _handler(source_name, mode, tracer_provider, meter_provider)
+    """The maker of spans for one scope. Ask for it anew each time: the providers can change."""
+    if tracer_provider is None:
+        ensure_telemetry()
+    return _handler(
+        source_name,
+        _content_mode(enable_sensitive_data),
+        tracer_provider or installed.provider("traces") or _NO_TRACES,
+        meter_provider or installed.provider("metrics") or _NO_METRICS,
+    )
 
 
 def _content_mode(enabled: bool | None) -> ContentCapturingMode:
@@ -47,8 +57,8 @@ def _content_mode(enabled: bool | None) -> ContentCapturingMode:
 def _handler(
     source_name: str,
     mode: ContentCapturingMode,
-    tracer_provider: TracerProvider | None,
-    meter_provider: MeterProvider | None,
+    tracer_provider: TracerProvider,
+    meter_provider: MeterProvider,
 ) -> TelemetryHandler:
     # The library takes the mode from the environment alone, and would warn that "true" means off.
     library_log = logging.getLogger("opentelemetry.util.genai.utils")

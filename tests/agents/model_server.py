@@ -20,6 +20,9 @@ from dataclasses import dataclass, field
 CLOCK = "{clock}"
 """In a streamed text this becomes `time.time()` as its chunk is written, to measure delay by."""
 
+HANG_UP = object()
+"""In place of a reply: close the connection."""
+
 
 @dataclass
 class Reply:
@@ -112,6 +115,8 @@ class ModelServer:
                 self.requests.append(request)
                 found = lines[0].startswith("POST /v1/chat/completions ")
                 reply = self.respond(request) if found else refusal(404)
+                if reply is HANG_UP:
+                    return
                 if isinstance(reply, Raw):
                     _write(writer, reply)
                 elif request.get("stream"):

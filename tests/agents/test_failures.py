@@ -1,5 +1,6 @@
 """A model that fails: one request, an error that says what to do, and its type in telemetry."""
 
+import asyncio
 import logging
 import socket
 import threading
@@ -21,7 +22,7 @@ from flowq.agents import (
     OpenAIChatClient,
 )
 from tests.agents.calls import API_KEY, ask, run
-from tests.agents.model_server import Raw, Reply, events, refusal
+from tests.agents.model_server import HANG_UP, Raw, Reply, events, refusal
 
 
 def assert_recorded(recorder, error_class):
@@ -89,6 +90,22 @@ def test_a_server_that_is_down_is_named(recorder, stream):
         with pytest.raises(ModelUnavailable, match=address):
             ask(recorder.trace(OpenAIChatClient("tiny", base_url=f"http://{address}")), stream)
     assert_recorded(recorder, ModelUnavailable)
+
+
+def test_a_kept_connection_that_the_server_closed_is_replaced(server, client):
+    server.script(Reply("one"), HANG_UP, Reply("two"))
+
+    async def main():
+        return [(await client.get_response("Hi")).text for _ in range(2)]
+
+    assert asyncio.run(main()) == ["one", "two"]
+
+
+def test_a_new_connection_that_the_server_closes_costs_one_request(server, client, stream):
+    server.script(HANG_UP)
+    with pytest.raises(ModelUnavailable, match="disconnected"):
+        ask(client, stream)
+    assert len(server.requests) == 1
 
 
 @pytest.mark.parametrize("how", ["abruptly", "cleanly", "error"])
