@@ -1,0 +1,77 @@
+"""Typed workflow graphs that run on Celery workers over Redis and read as one trace."""
+
+from typing import TYPE_CHECKING, Any
+
+from flowq.client.async_run import AsyncRun, AsyncTurn
+from flowq.client.explain import Explanation
+from flowq.client.results import WorkflowRunResult
+from flowq.client.run import Run, Turn, runs
+from flowq.codec import register_type
+from flowq.engine.context import SyncWorkflowContext, WorkflowContext
+from flowq.errors import (
+    Conflict,
+    FlowqError,
+    InvalidInput,
+    InvalidWorkflow,
+    JoinStalled,
+    NewerFormat,
+    NotFound,
+    RequestTimedOut,
+    ResultTimeout,
+    RetryAfter,
+    RunCancelled,
+    RunFailed,
+    StateConflict,
+    StepTimeout,
+    TooManyIterations,
+    Unavailable,
+    UnreadableValue,
+    UnsupportedValue,
+    WorkerLost,
+    WorkflowChanged,
+)
+from flowq.events import WorkflowEvent, WorkflowRunState
+from flowq.graph.edges import Case, Default
+from flowq.graph.executors import Executor, FunctionExecutor, executor
+from flowq.graph.graph import WorkflowExecutor
+from flowq.graph.handlers import handler, response_handler
+from flowq.graph.options import Failed, Limit, Retry, TelemetryOptions
+from flowq.graph.resources import resource
+from flowq.local import local
+from flowq.settings import configure
+from flowq.telemetry.setup import configure_telemetry
+from flowq.workflow import Workflow, WorkflowBuilder
+
+# fmt: off
+__all__ = [  # noqa: RUF022 (grouped by use)
+    # Defining
+    "executor", "FunctionExecutor", "Executor", "handler", "response_handler", "WorkflowExecutor",
+    "WorkflowBuilder", "Case", "Default", "Workflow",
+    "Retry", "Limit", "Failed", "resource", "register_type",
+    # In a handler
+    "WorkflowContext", "SyncWorkflowContext", "RetryAfter",
+    # Running
+    "Run", "AsyncRun", "Turn", "AsyncTurn", "runs",
+    "WorkflowRunResult", "WorkflowRunState", "WorkflowEvent", "Explanation",
+    # Setting up
+    "app", "local", "configure", "configure_telemetry", "TelemetryOptions",
+    # Refusals
+    "FlowqError", "NotFound", "Conflict", "InvalidInput", "Unavailable",
+    "InvalidWorkflow", "UnsupportedValue", "UnreadableValue", "NewerFormat", "ResultTimeout",
+    # How a run stops
+    "RunCancelled", "RunFailed", "JoinStalled", "StateConflict", "WorkflowChanged",
+    "TooManyIterations", "RequestTimedOut", "WorkerLost", "StepTimeout",
+]
+# fmt: on
+
+if TYPE_CHECKING:
+    from flowq.worker import app
+else:
+
+    def __getattr__(name: str) -> Any:
+        # A program that only submits runs need not load Celery.
+        if name == "app":
+            from flowq.worker import app
+
+            return app
+        raise AttributeError(f"module 'flowq' has no attribute {name!r}")

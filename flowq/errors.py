@@ -120,7 +120,12 @@ _CENTURY = 100 * 365 * 86400
 def check_seconds(what: str, seconds: float, *, zero: bool = True) -> float:
     """Return a duration, or refuse one that is negative, endless or not a number."""
     is_number = isinstance(seconds, int | float) and not isinstance(seconds, bool)
-    if not is_number or math.isnan(seconds) or not 0 <= seconds <= _CENTURY or not (seconds or zero):
+    if (
+        not is_number
+        or math.isnan(seconds)
+        or not 0 <= seconds <= _CENTURY
+        or not (seconds or zero)
+    ):
         least = "0 or more" if zero else "more than 0"
         raise InvalidInput(
             f"{what} is {seconds!r}, but must be a number of seconds: {least}, up to 100 years."

@@ -1,0 +1,1 @@
+"""Submitting runs, and reading and steering them from any process."""

@@ -1,0 +1,1 @@
+"""What one executor step and one dispatch step do."""

@@ -1,0 +1,180 @@
+"""What a handler is given: `WorkflowContext`, or for a `def` handler `SyncWorkflowContext`."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from functools import cached_property
+from typing import Any, TypeVar
+
+from flowq import codec
+from flowq.engine.host import Host
+from flowq.engine.outbox import NO_DEFAULT, Outbox
+from flowq.engine.state import SharedState
+from flowq.errors import Conflict, InvalidInput
+from flowq.events import ENGINE_EVENTS, WorkflowEvent
+from flowq.graph.handlers import DeclaresTypes, Sent, Yielded
+from flowq.graph.nodes import Node
+from flowq.graph.options import check_name
+from flowq.store.records import Ticket
+
+T = TypeVar("T")
+
+_EVENTS_IN_FLIGHT = 64
+
+
+class Context(DeclaresTypes[Sent, Yielded]):
+    """What the two contexts share. Nothing but live events leaves before the step commits."""
+
+    def __init__(self, host: Host, ticket: Ticket, node: Node, outbox: Outbox) -> None:
+        self._host = host
+        self._ticket = ticket
+        self._node = node
+        self._outbox: Outbox | None = outbox
+        self._state: SharedState | None = None
+        self._events_sent = 0
+
+    @property
+    def run_id(self) -> str:
+        return self._ticket.meta.run_id
+
+    @property
+    def attempt(self) -> int:
+        """From 1. It rises with every attempt, also after a lost worker or `resume()`."""
+        return self._ticket.step.attempt
+
+    @property
+    def idempotency_key(self) -> str:
+        """The same for every attempt at this step, and for no other step."""
+        return self._ticket.lease[0]
+
+    @property
+    def source_executor_ids(self) -> list[str]:
+        """Who sent the message: several after a join, and nobody for a run's input."""
+        return self._ticket.step.sources
+
+    def get_source_executor_id(self) -> str:
+        if len(sources := self.source_executor_ids) != 1:
+            raise InvalidInput(f"This message has {len(sources)} sources. Use source_executor_ids.")
+        return sources[0]
+
+    def is_streaming(self) -> bool:
+        """Whether the run was started with `stream=True`."""
+        return self._ticket.meta.streaming
+
+    def get_state(self, key: str, default: Any = None) -> Any:
+        """A copy of a key of the run's shared state."""
+        return self._shared().get(key, default)
+
+    def set_state(self, key: str, value: Any) -> None:
+        """If this step read the key and another wrote it since, it fails with `StateConflict`."""
+        self._shared().set(key, value)
+
+    def update_state(self, key: str, fn: Callable[[Any], Any], default: Any = None) -> None:
+        """Apply `fn` to the key's latest value at commit. It must be pure, as it may run again."""
+        self._shared().update(key, fn, default)
+
+    def _open(self) -> Outbox:
+        if self._outbox is None:
+            raise Conflict(
+                f"The step of {self._node.id!r} has ended, so its ctx can do nothing more. Await "
+                "every task that uses ctx before the handler returns."
+            )
+        return self._outbox
+
+    def _shared(self) -> SharedState:
+        self._open()
+        self._state = self._state or SharedState(self._host, self._ticket)
+        return self._state
+
+    def _close(self) -> SharedState | None:
+        self._outbox = None
+        return self._state
+
+    def _encode_event(self, event: WorkflowEvent) -> bytes:
+        self._open()
+        if not isinstance(event, WorkflowEvent) or event.type in ENGINE_EVENTS:
+            raise InvalidInput(
+                f"add_event got {event!r:.80}, but needs a WorkflowEvent with a type of your own, "
+                'such as WorkflowEvent("progress", 0.5).'
+            )
+        check_name("An event's type", event.type)
+        return codec.encode(event.data, "event.data")
+
+    async def _emit(self, kind: str, payload: bytes) -> None:
+        stored = self._host.store.steps.emit(self._ticket, kind, payload)
+        self._events_sent += 1
+        # Yielding once lets it leave. Waiting now and then holds back a handler that outruns Redis.
+        await (asyncio.sleep(0) if self._events_sent % _EVENTS_IN_FLIGHT else stored)
+
+
+class WorkflowContext(Context[Sent, Yielded]):
+    """For `async def` handlers. `WorkflowContext[A, B]` sends `A` and yields `B`."""
+
+    async def send_message(
+        self, message: Sent, target_id: str | None = None, *, delay: float = 0
+    ) -> None:
+        """Send along this executor's edges, or only to `target_id`, after `delay` seconds."""
+        self._open().send(message, target_id, delay)
+
+    async def yield_output(self, output: Yielded) -> None:
+        self._open().output(output, self._node.yields_as)
+
+    async def add_event(self, event: WorkflowEvent) -> None:
+        """Tell the run's readers now. The event stays even if this attempt fails."""
+        payload = self._encode_event(event)
+        await self._emit(event.type, payload)
+
+    async def request_info(
+        self,
+        request_data: Any,
+        response_type: Any,
+        request_id: str | None = None,
+        *,
+        timeout: float | None = None,
+        default: Any = NO_DEFAULT,
+    ) -> str:
+        """Ask a person, whose answer goes to a `@response_handler`. Returns the request's id.
+
+        After `timeout` seconds `default` answers, or without one the run fails.
+        """
+        return self._open().request(request_data, response_type, request_id, timeout, default)
+
+    async def once(self, key: str, call: Callable[[], Awaitable[T]]) -> T:
+        """Await `call()` and record its result, which later attempts at this step get instead."""
+        self._open()
+        journal = await asyncio.shield(self._journal) if self._ticket.step.journal_length else {}
+        if key in journal:
+            return codec.decode(journal[key])  # type: ignore[no-any-return]
+        result = await call()
+        await self._host.store.steps.remember(self._ticket, key, codec.encode(result, "result"))
+        return result
+
+    @cached_property
+    def _journal(self) -> asyncio.Future[dict[str, bytes]]:
+        return asyncio.ensure_future(self._host.store.steps.journal(self._ticket))
+
+
+class SyncWorkflowContext(Context[Sent, Yielded]):
+    """For `def` handlers, which run in a thread: `WorkflowContext`'s methods, with no `await`."""
+
+    def send_message(
+        self, message: Sent, target_id: str | None = None, *, delay: float = 0
+    ) -> None:
+        self._open().send(message, target_id, delay)
+
+    def yield_output(self, output: Yielded) -> None:
+        self._open().output(output, self._node.yields_as)
+
+    def add_event(self, event: WorkflowEvent) -> None:
+        payload = self._encode_event(event)
+        asyncio.run_coroutine_threadsafe(self._emit(event.type, payload), self._host.loop).result()
+
+    def request_info(
+        self,
+        request_data: Any,
+        response_type: Any,
+        request_id: str | None = None,
+        *,
+        timeout: float | None = None,
+        default: Any = NO_DEFAULT,
+    ) -> str:
+        return self._open().request(request_data, response_type, request_id, timeout, default)

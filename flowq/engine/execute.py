@@ -1,0 +1,275 @@
+"""An executor step: one attempt of one handler at one message."""
+
+import asyncio
+import inspect
+import logging
+import time
+from collections.abc import Callable
+from typing import Any
+
+from flowq.engine import children, inputs
+from flowq.engine.context import Context, SyncWorkflowContext, WorkflowContext
+from flowq.engine.host import Host, changed
+from flowq.engine.outbox import Outbox
+from flowq.engine.problems import describe_error, log_failure
+from flowq.errors import InvalidInput, RunCancelled, StepTimeout, WorkflowChanged
+from flowq.events import recording
+from flowq.graph.graph import Graph, WorkflowExecutor
+from flowq.graph.handlers import Handler
+from flowq.graph.nodes import Node
+from flowq.graph.options import Limit
+from flowq.graph.types import describe_value
+from flowq.store.keys import bucket
+from flowq.store.records import Error, Ticket
+from flowq.store.steps import LeaseLost
+from flowq.telemetry import metrics
+from flowq.telemetry.spans import ExecutorSpan, RunTrace
+from flowq.threads import in_thread
+
+logger = logging.getLogger("flowq.engine")
+
+# How long an interrupted handler has to clean up before its step goes on without it.
+_GRACE_SECONDS = 2
+# Handlers begin a moment after Redis lets them, so a rate's window is kept a little wide.
+_RATE_MARGIN, _WIDEST_MARGIN_SECONDS = 0.05, 0.25
+_NO_INPUTS = inputs.Inputs((), [], ())
+
+
+async def execute(host: Host, ticket: Ticket) -> None:
+    meters = metrics.current()
+    if meters is None:
+        await Attempt(host, ticket).run()
+        return
+    workflow, executor, began = ticket.meta.workflow, ticket.step.executor_id, time.monotonic()
+    meters.step_started(workflow)
+    attempt, outcome = Attempt(host, ticket), "stale"
+    try:
+        outcome = await attempt.run()
+    finally:
+        meters.step_ended(workflow, executor, outcome, time.monotonic() - began, ticket.queue_wait)
+    if outcome == "retried":
+        meters.retry(workflow, executor)
+    if attempt.waits_for_limit:
+        meters.limit_wait(workflow, executor)
+    for _ in range(attempt.requests_made):
+        meters.request(workflow, executor)
+
+
+class Attempt:
+    deadline: float | None = None
+    waits_for_limit = False
+    requests_made = 0
+    _node: Node | None = None
+    _span: ExecutorSpan | None = None
+    _inputs = _NO_INPUTS
+    _is_async = False
+    _interruption: Exception | None = None
+    _abandonment: asyncio.Task[Any] | None = None
+
+    def __init__(self, host: Host, ticket: Ticket) -> None:
+        self.ticket = ticket
+        self._host = host
+        self._task = asyncio.current_task()
+        self._trace = RunTrace.if_wanted(ticket.meta.trace, ticket.meta.run_id, ticket.invocation)
+        self._began = time.time_ns() if self._trace else 0
+
+    async def run(self) -> str:
+        """Returns the outcome, for metrics."""
+        problem = None
+        try:
+            return await self._attempt()
+        except LeaseLost as error:
+            problem = describe_error(error)
+            logger.warning("%s Its work is discarded.", error)
+            return "stale"
+        except BaseException as raised:
+            if self._host.is_closing or isinstance(raised, GeneratorExit):
+                raise
+            error_or_cause = self._explain(raised)
+            problem = describe_error(error_or_cause)
+            self._begin_span()
+            return await self._fail(error_or_cause, problem)
+        finally:
+            if self._span:
+                self._span.end(problem)
+
+    async def _attempt(self) -> str:
+        host, ticket, step = self._host, self.ticket, self.ticket.step
+        graph = host.graph_of(ticket.meta)
+        node = self._node = graph.nodes.get(step.executor_id)
+        if node is None:
+            raise changed(f"Workflow {graph.name!r} has no executor {step.executor_id!r}.")
+        if (step.role == "item") != (node.map is not None):
+            raise changed(f"{node.id!r} has become a mapper, or is one no longer.")
+        self._inputs = await inputs.load(host.store.steps, ticket)
+        handler = node.handler_for(self._inputs.arguments)
+        if handler is None:
+            raise self._no_handler(node)
+        if not step.child_has_ended:
+            if node.policy.limits and not await self._acquire(node.policy.limits):
+                self.waits_for_limit = True
+                return "waiting"
+            if ticket.is_recorded:
+                given = recording(self._inputs.payloads, as_list=step.role in ("join", "collector"))
+                host.store.steps.emit(ticket, "executor_invoked", given, ticket.lease[1])
+        self._begin_span()
+        outbox = Outbox(graph, node, ticket, self._span)
+        if isinstance(node.executor, WorkflowExecutor):
+            return await self._run_child(node.executor.workflow, outbox)
+        await self._handle(node, handler, outbox)
+        self.requests_made = len(outbox.requests)
+        return "completed"
+
+    def _no_handler(self, node: Node) -> Exception:
+        given = " and ".join(map(describe_value, self._inputs.arguments))
+        if self.ticket.step.role in ("join", "collector") and len(node.handlers) > 1:
+            return InvalidInput(
+                f"{node.id!r} got {given}, and no one of its handlers takes every item. Add one "
+                "that takes a list of their union."
+            )
+        return changed(f"{node.id!r} has no handler for {given}.")
+
+    def _begin_span(self) -> None:
+        if self._trace and not self._span:
+            ticket = self.ticket
+            self._span = self._trace.executor(
+                ticket.step.executor_id,
+                self._node,
+                inputs=self._inputs.arguments,
+                links=self._inputs.links or ticket.links,
+                attempt=ticket.step.attempt,
+                queue_wait=ticket.queue_wait,
+                follows_loss=ticket.step.follows_loss,
+                began=self._began,
+            )
+
+    async def _acquire(self, limits: tuple[Limit, ...]) -> bool:
+        wanted = []
+        for limit in limits:
+            key = None if limit.key is None else str(limit.key(self._inputs.arguments[0]))
+            count, seconds = limit.starts_per_window()
+            seconds += min(seconds * _RATE_MARGIN, _WIDEST_MARGIN_SECONDS)
+            wanted.append((bucket(limit.name, key), limit.concurrency or 0, count, seconds * 1000))
+        return await self._host.store.steps.acquire(self.ticket, wanted)
+
+    async def _run_child(self, child: Graph, outbox: Outbox) -> str:
+        store, ticket = self._host.store, self.ticket
+        outputs = await children.outputs(store, ticket) if ticket.step.child_has_ended else None
+        if outputs is None:
+            await children.start(store, ticket, child, self._inputs.arguments[0], self._span)
+            return "waiting"
+        for output in outputs:
+            outbox.pass_on(output)
+        await store.steps.commit(ticket, outbox.seal())
+        return "completed"
+
+    async def _handle(self, node: Node, handler: Handler, outbox: Outbox) -> None:
+        host, ticket, arguments = self._host, self.ticket, self._inputs.arguments
+        before = executor = None
+        if node.attributes:
+            if ticket.attributes is not None:
+                [before] = await host.store.steps.payloads(ticket, [ticket.attributes])
+            executor = node.attributes.restore(before)
+        if handler.is_method:
+            arguments = (executor, *arguments)
+        context: Context | None = None
+        if handler.wants_context:
+            kind = WorkflowContext if handler.is_async else SyncWorkflowContext
+            context = kind(host, ticket, node, outbox)
+            arguments = (*arguments, context)
+
+        try:
+            returned = await self._call(handler, arguments, node.policy.timeout)
+        finally:
+            state = context._close() if context else None
+
+        if returned is not None:
+            outbox.pass_on(returned)
+        commit = outbox.seal()
+        if node.attributes and executor:
+            after = node.attributes.changes(executor, may_change=node.map is None)
+            if after != before:
+                commit["attributes"] = after or node.attributes.UNCHANGED
+        await (state.commit(commit) if state else host.store.steps.commit(ticket, commit))
+
+    async def _call(
+        self, handler: Handler, arguments: tuple[Any, ...], timeout: float | None
+    ) -> Any:
+        host, timer = self._host, None
+        if timeout is not None:
+            self.deadline = time.monotonic() + timeout
+            timer = host.loop.call_later(timeout, self._interrupt, self._timeout())
+        self._is_async = handler.is_async
+        host.handling[self._task] = self
+        try:
+            if handler.is_async:
+                returned = await handler.function(*arguments)
+            else:
+                returned = await in_thread(self._in_scope(handler.function, arguments))
+                if inspect.isawaitable(returned):
+                    returned = await returned
+        finally:
+            del host.handling[self._task]
+            if timer:
+                timer.cancel()
+            if handler.is_async and host.after_async_handler:
+                await host.after_async_handler()
+        if self._interruption:  # which the handler has swallowed
+            raise self._interruption
+        return returned
+
+    def _in_scope(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
+        scope = self._host.thread_scope()
+
+        def call() -> Any:
+            with scope:
+                return function(*arguments)
+
+        return call
+
+    def _timeout(self) -> StepTimeout:
+        assert self._node
+        return StepTimeout(
+            f"{self._node.id!r} ran past its timeout of {self._node.policy.timeout:g} s."
+        )
+
+    def cancel(self) -> None:
+        """The run was cancelled. A thread cannot be stopped, so a `def` handler still commits."""
+        if self._is_async:
+            self._interrupt(RunCancelled("The run was cancelled."))
+
+    def _interrupt(self, cause: Exception) -> None:
+        if (
+            self._interruption is None
+            and self._host.handling.get(self._task) is self
+            and self._task
+        ):
+            self._interruption = cause
+            self._task.cancel()
+            self._host.loop.call_later(_GRACE_SECONDS, self._abandon, cause)
+
+    def _abandon(self, cause: Exception) -> None:
+        if self._host.handling.get(self._task) is self:
+            self._abandonment = asyncio.create_task(self._fail(cause, describe_error(cause)))
+
+    def _explain(self, raised: BaseException) -> BaseException:
+        """What to blame: an interruption, shown where it caught the handler, or else `raised`."""
+        if self._interruption is None and type(raised) is StepTimeout and not raised.args:
+            self._interruption = self._timeout()  # thrown in by the supervisor
+        if self._interruption is not None:
+            return self._interruption.with_traceback(raised.__traceback__)
+        if isinstance(raised, asyncio.CancelledError) and not raised.args:
+            raised.args = ("The handler raised CancelledError, but nobody cancelled the run.",)
+        return raised
+
+    async def _fail(self, error: BaseException, problem: Error) -> str:
+        steps, ticket = self._host.store.steps, self.ticket
+        if error is self._interruption and isinstance(error, RunCancelled):
+            return "cancelled" if await steps.fail(ticket, problem, blameless=True) else "stale"
+        delay = None
+        if self._node and not isinstance(error, WorkflowChanged):
+            delay = self._node.policy.retry.delay(error, ticket.step.failures)
+        if not await steps.fail(ticket, problem, retry_in=delay):
+            return "stale"
+        log_failure(ticket, error, problem, delay)
+        return "failed" if delay is None else "retried"

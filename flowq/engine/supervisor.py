@@ -1,0 +1,89 @@
+"""Watches a host's handlers from another thread, so it works even while one blocks the loop."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable
+
+from flowq.engine.host import Host, Interruptible
+from flowq.errors import StepTimeout
+from flowq.threads import throw_into
+
+logger = logging.getLogger("flowq.engine")
+
+_LOOK_SECONDS = 0.25
+_BLOCKED_SECONDS = 2
+_STUCK_SECONDS = 3
+
+
+class Supervisor:
+    """
+    Args:
+        thread_id: The thread of the host's loop.
+        is_shared: Other steps wait while one blocks the loop, which deserves a warning.
+        give_up: Called with an attempt that is past its timeout and cannot be dislodged.
+    """
+
+    def __init__(
+        self,
+        host: Host,
+        thread_id: int,
+        *,
+        is_shared: bool,
+        give_up: Callable[[Interruptible], Awaitable[None]],
+    ) -> None:
+        self._host = host
+        self._thread_id = thread_id
+        self._is_shared = is_shared
+        self._give_up = give_up
+        self._asked_at: float | None = None
+        self._warned: set[str] = set()
+        self._thrown_at: Interruptible | None = None
+
+    async def run(self) -> None:
+        await asyncio.gather(self._pass_on_cancellations(), self._watch_the_loop())
+
+    async def _pass_on_cancellations(self) -> None:
+        """Asks Redis only while some handler has outlasted a look."""
+        host = self._host
+        earlier: set[Interruptible] = set()
+        while True:
+            await asyncio.sleep(_LOOK_SECONDS)
+            running = set(list(host.handling.values()))  # noqa: C414 (list() is atomic)
+            if running & earlier:
+                cancelled = await host.side_store.steps.cancelled_runs()
+                for attempt in running:
+                    if attempt.ticket.run in cancelled:
+                        host.loop.call_soon_threadsafe(attempt.cancel)
+            earlier = running
+
+    async def _watch_the_loop(self) -> None:
+        host = self._host
+        while True:
+            await asyncio.sleep(_LOOK_SECONDS)
+            if not host.handling:
+                self._asked_at = None
+            elif (asked_at := self._asked_at) is None:
+                self._asked_at = time.monotonic()
+                host.loop.call_soon_threadsafe(setattr, self, "_asked_at", None)
+            elif culprit := host.handling.get(asyncio.current_task(host.loop)):
+                await self._deal_with(culprit, time.monotonic() - asked_at)
+
+    async def _deal_with(self, culprit: Interruptible, blocked_for: float) -> None:
+        executor = culprit.ticket.step.executor_id
+        too_long = min(_BLOCKED_SECONDS, self._host.settings.lease_seconds / 2)
+        if self._is_shared and blocked_for > too_long and executor not in self._warned:
+            self._warned.add(executor)
+            logger.warning(
+                "The async handler of %r has blocked the event loop for %.1f s, and this worker's "
+                "other steps wait for it. Make it a plain def, which runs in a thread.",
+                executor,
+                blocked_for,
+            )
+        overdue = 0 if culprit.deadline is None else time.monotonic() - culprit.deadline
+        if overdue > 0 and self._thrown_at is not culprit:
+            self._thrown_at = culprit
+            throw_into(self._thread_id, StepTimeout)
+        elif overdue > _STUCK_SECONDS and blocked_for > _STUCK_SECONDS:
+            culprit.deadline = None
+            await self._give_up(culprit)

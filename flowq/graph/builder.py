@@ -1,0 +1,224 @@
+"""Collects executors and edges."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Literal, Self
+
+from flowq.errors import InvalidInput, InvalidWorkflow, check_count, check_seconds
+from flowq.graph.edges import (
+    Case,
+    Condition,
+    Default,
+    EdgeGroup,
+    FanInEdgeGroup,
+    FanOutEdgeGroup,
+    MapEdgeGroup,
+    Selection,
+    SingleEdgeGroup,
+    SwitchCaseEdgeGroup,
+)
+from flowq.graph.executors import Executor, StandsForExecutor
+from flowq.graph.graph import Blueprint
+from flowq.graph.options import TelemetryOptions, check_name
+
+Member = Executor | StandsForExecutor
+
+
+def _check_choice(what: str, value: object, *choices: str) -> None:
+    if value not in choices:
+        raise InvalidInput(f"{what} is {value!r}, but must be {' or '.join(map(repr, choices))}.")
+
+
+class GraphBuilder:
+    """
+    Args:
+        start_executor: Gets each run's input.
+        name: How workers know the workflow. Default: the start executor's id.
+        version: Raise it to change the graph under live runs, and serve both until they end.
+        output_from: Whose yields and returned values are outputs. Default: everyone's yields,
+            and what executors with no edges out return.
+        intermediate_output_from: Whose are intermediate outputs. "all_other" is everyone not in
+            `output_from`.
+        max_iterations: How often a message's ancestry may go round a cycle.
+        on_failure: Gets a `Failed` when a run fails, for alerts and clean-up.
+        retention: Seconds that a completed run is kept. Default: `FLOWQ_RETENTION_SECONDS`.
+    """
+
+    def __init__(
+        self,
+        *,
+        start_executor: Member,
+        name: str | None = None,
+        version: int = 1,
+        description: str | None = None,
+        output_from: Sequence[Member] | Literal["all"] | None = None,
+        intermediate_output_from: Sequence[Member] | Literal["all", "all_other"] | None = None,
+        max_iterations: int = 100,
+        on_failure: Member | None = None,
+        retention: float | None = None,
+    ) -> None:
+        self._executors: dict[int, tuple[Member, Executor]] = {}
+        self._groups: list[EdgeGroup] = []
+        self._start = self._add(start_executor)
+        self._name = self._start if name is None else check_name("A workflow's name", name)
+        self._version = check_count("version", version)
+        self._description = description
+        self._max_iterations = check_count("max_iterations", max_iterations)
+        self._on_failure = None if on_failure is None else self._add(on_failure)
+        self._retention = retention
+        if retention is not None:
+            check_seconds("retention", retention, zero=False)
+        if isinstance(output_from, str):
+            _check_choice("output_from", output_from, "all")
+        if isinstance(intermediate_output_from, str):
+            _check_choice("intermediate_output_from", intermediate_output_from, "all", "all_other")
+        self._outputs = output_from
+        self._intermediates = intermediate_output_from
+        self._telemetry = TelemetryOptions()
+
+    def _add(self, member: Member) -> str:
+        if id(member) not in self._executors:
+            executor = member
+            if not isinstance(member, Executor | type) and hasattr(member, "as_executor"):
+                executor = member.as_executor()
+            if not isinstance(executor, Executor):
+                raise InvalidWorkflow(
+                    f"{member!r} is not an executor. Decorate a function with @executor, or pass "
+                    "an instance of an Executor subclass."
+                )
+            if "_flowq_policy" not in vars(executor):
+                raise InvalidWorkflow(
+                    f"{type(executor).__name__}.__init__ must call super().__init__(id)."
+                )
+            self._executors[id(member)] = member, executor
+        return self._executors[id(member)][1].id
+
+    def _add_all(self, what: str, members: Sequence[Member], least: int = 1) -> list[str]:
+        if not isinstance(members, Sequence) or len(members) < least:
+            raise InvalidWorkflow(
+                f"{what} got {members!r}, but needs a list of {least} or more executors."
+            )
+        return [self._add(member) for member in members]
+
+    def _with(self, group: EdgeGroup) -> Self:
+        self._groups.append(group)
+        return self
+
+    def add_edge(self, source: Member, target: Member, condition: Condition | None = None) -> Self:
+        """Send each message on, or only those for which the condition holds."""
+        return self._with(SingleEdgeGroup([self._add(source)], [self._add(target)], [condition]))
+
+    def add_chain(self, executors: Sequence[Member]) -> Self:
+        """An edge from each executor to the next."""
+        self._add_all("add_chain", executors, least=2)
+        for source, target in pairwise(executors):
+            self.add_edge(source, target)
+        return self
+
+    def add_fan_out_edges(self, source: Member, targets: Sequence[Member]) -> Self:
+        """Send each message to every target that can take it."""
+        ends = [self._add(source)], self._add_all("add_fan_out_edges", targets)
+        return self._with(FanOutEdgeGroup(*ends))
+
+    def add_multi_selection_edge_group(
+        self, source: Member, targets: Sequence[Member], selection_func: Selection
+    ) -> Self:
+        """Send each message to the ids that `selection_func(message, target_ids)` returns."""
+        ends = [self._add(source)], self._add_all("add_multi_selection_edge_group", targets)
+        return self._with(FanOutEdgeGroup(*ends, [selection_func]))
+
+    def add_switch_case_edge_group(self, source: Member, cases: Sequence[Case | Default]) -> Self:
+        """Send each message to the first `Case` whose condition holds, or to the `Default`."""
+        source_id = self._add(source)
+        defaults = [case for case in cases if isinstance(case, Default)]
+        tested = [case for case in cases if isinstance(case, Case) and callable(case.condition)]
+        if len(defaults) != 1 or not tested or len(tested) + 1 != len(cases):
+            raise InvalidWorkflow(
+                f"The switch from {source_id!r} needs one or more Case(condition, target), each "
+                "with a function as its condition, and exactly one Default(target)."
+            )
+        branches = [(case.condition, self._add(case.target)) for case in tested]
+        return self._with(SwitchCaseEdgeGroup(source_id, branches, self._add(defaults[0].target)))
+
+    def add_fan_in_edges(
+        self,
+        sources: Sequence[Member],
+        target: Member,
+        *,
+        wait: Literal["all", "reachable"] = "all",
+    ) -> Self:
+        """Join the sources' messages into one list, in the order of `sources`.
+
+        With `wait="reachable"`, the join does not wait for a source that can no longer send.
+        """
+        _check_choice("wait", wait, "all", "reachable")
+        ends = self._add_all("add_fan_in_edges", sources), self._add(target)
+        return self._with(FanInEdgeGroup(*ends, reachable=wait == "reachable"))
+
+    def add_map_edges(
+        self,
+        source: Member,
+        mapper: Member,
+        collector: Member,
+        concurrency: int = 100,
+        *,
+        on_error: Literal["fail", "collect"] = "fail",
+    ) -> Self:
+        """Run the mapper on each item of the source's list, and collect the results in order.
+
+        At most `concurrency` items of one list are open at a time. With `on_error="collect"`, an
+        item that fails for good arrives as a `Failed` and does not fail the run.
+        """
+        _check_choice("on_error", on_error, "fail", "collect")
+        group = MapEdgeGroup(
+            self._add(source),
+            self._add(mapper),
+            self._add(collector),
+            concurrency=check_count("A map's concurrency", concurrency),
+            collects_errors=on_error == "collect",
+        )
+        return self._with(group)
+
+    def with_telemetry(self, options: TelemetryOptions) -> Self:
+        if not isinstance(options, TelemetryOptions):
+            raise InvalidInput(f"with_telemetry got {options!r}, but needs a TelemetryOptions.")
+        self._telemetry = options
+        return self
+
+    def _blueprint(self) -> Blueprint:
+        outputs, intermediates = self._outputs, self._intermediates
+        output_ids = (
+            outputs
+            if outputs is None or isinstance(outputs, str)
+            else self._add_all("output_from", outputs, least=0)
+        )
+        intermediate_ids = (
+            intermediates
+            if intermediates is None or isinstance(intermediates, str)
+            else self._add_all("intermediate_output_from", intermediates, least=0)
+        )
+        if isinstance(output_ids, list) and isinstance(intermediate_ids, list):
+            if both := [each for each in output_ids if each in intermediate_ids]:
+                raise InvalidWorkflow(
+                    f"{both[0]!r} is in both output_from and intermediate_output_from. Choose one."
+                )
+        by_id: dict[str, Executor] = {}
+        for _, executor in self._executors.values():
+            if by_id.setdefault(executor.id, executor) is not executor:
+                raise InvalidWorkflow(
+                    f"Two executors have the id {executor.id!r}. Pass a different id= to one."
+                )
+        return Blueprint(
+            name=self._name,
+            version=self._version,
+            description=self._description,
+            executors=list(by_id.values()),
+            groups=self._groups,
+            start=self._start,
+            on_failure=self._on_failure,
+            outputs=output_ids,
+            intermediates=intermediate_ids,
+            max_iterations=self._max_iterations,
+            retention=self._retention,
+            telemetry=self._telemetry,
+        )

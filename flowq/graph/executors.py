@@ -1,0 +1,131 @@
+"""The three ways to write an executor: a decorated function, a wrapped one, and a subclass."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Protocol, TypedDict, Unpack, overload
+
+from flowq.errors import InvalidInput, check_seconds
+from flowq.graph.handlers import MARK, Declaration
+from flowq.graph.options import DEFAULT_QUEUE, UNSET_RETRY, Limit, Retry, check_name
+
+
+@dataclass(frozen=True)
+class Policy:
+    queue: str
+    timeout: float | None
+    retry: Retry
+    limits: tuple[Limit, ...]
+
+
+class ExecutorOptions(TypedDict, total=False):
+    queue: str | None
+    timeout: float | None
+    retry: Retry | None
+    limit: Limit | Sequence[Limit] | None
+
+
+class Executor:
+    """A node of a workflow. Subclass it, with one `@handler` method per type of message.
+
+    Its attributes are its state within one run. Each run starts from their values at `build()`,
+    each attempt gets a fresh copy, and what a handler changes commits with its step.
+
+    Args:
+        id: Its name in the workflow, in traces and in stored runs.
+        queue: The Celery queue of its steps. Default: "flowq".
+        timeout: Seconds that one attempt may take. Default: no limit.
+        retry: Default: one attempt, or five for a handler that raises `RetryAfter`.
+        limit: Fleet-wide caps on its attempts, taken all or none.
+    """
+
+    def __init__(
+        self,
+        id: str,
+        *,
+        queue: str | None = None,
+        timeout: float | None = None,
+        retry: Retry | None = None,
+        limit: Limit | Sequence[Limit] | None = None,
+    ) -> None:
+        self.id = check_name("An executor's id", id)
+        if timeout is not None:
+            check_seconds(f"The timeout of {id!r}", timeout, zero=False)
+        if retry is not None and not isinstance(retry, Retry):
+            raise InvalidInput(f"The retry of {id!r} is {retry!r}. Write retry=Retry(3).")
+        limits = tuple(limit) if isinstance(limit, list | tuple) else (limit,) if limit else ()
+        checked = tuple(each for each in limits if isinstance(each, Limit))
+        if len(checked) < len(limits) or len({each.name for each in checked}) < len(checked):
+            raise InvalidInput(
+                f"The limit of {id!r} is {limit!r}, but must be a Limit, or a list of Limits with "
+                "different names."
+            )
+        queue = DEFAULT_QUEUE if queue is None else check_name(f"The queue of {id!r}", queue)
+        self._flowq_policy = Policy(queue, timeout, retry or UNSET_RETRY, checked)
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {vars(self).get('id')!r}>"
+
+    def _flowq_declarations(self) -> list[Declaration]:
+        found = []
+        for name in dir(type(self)):
+            method = inspect.getattr_static(type(self), name)
+            if inspect.isfunction(method) and (declared := getattr(method, MARK, None)):
+                found.append(declared.wrapped_as(method))
+        return found
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            # An attempt's copy lacks the resources, so that each is made only when it is used.
+            resource = vars(self).get("_flowq_resources", {}).get(name)
+            return self.__getattribute__(name) if resource is None else resource._flowq_value()
+
+
+class StandsForExecutor(Protocol):
+    """Something that a builder takes in an executor's place, such as an agent."""
+
+    def as_executor(self) -> Executor: ...
+
+
+class FunctionExecutor(Executor):
+    """An executor whose one handler is a function `(message)` or `(message, ctx)`.
+
+    `input`, `output` and `workflow_output` say what it takes, sends and yields, in place of its
+    annotations. The other options are `Executor`'s.
+    """
+
+    def __init__(
+        self,
+        func: Callable[..., Any],
+        id: str | None = None,
+        *,
+        input: Any = None,
+        output: Any = None,
+        workflow_output: Any = None,
+        **options: Unpack[ExecutorOptions],
+    ) -> None:
+        self._flowq_declared = Declaration(func, (input,), output, workflow_output, is_method=False)
+        super().__init__(getattr(func, "__name__", "") if id is None else id, **options)
+        self.func = func
+
+    def _flowq_declarations(self) -> list[Declaration]:
+        return [self._flowq_declared, *super()._flowq_declarations()]
+
+
+@overload
+def executor(func: Callable[..., Any], /) -> FunctionExecutor: ...
+@overload
+def executor(
+    *,
+    id: str | None = None,
+    input: Any = None,
+    output: Any = None,
+    workflow_output: Any = None,
+    **options: Unpack[ExecutorOptions],
+) -> Callable[[Callable[..., Any]], FunctionExecutor]: ...
+def executor(func: Callable[..., Any] | None = None, /, **options: Any) -> Any:
+    """Make a function an executor, named after it unless `id` is given."""
+    if func is None:
+        return lambda func: FunctionExecutor(func, **options)
+    return FunctionExecutor(func, **options)

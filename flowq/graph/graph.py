@@ -1,0 +1,163 @@
+"""A built workflow's structure."""
+
+import secrets
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, Unpack
+
+from flowq.codec.hints import union
+from flowq.errors import InvalidWorkflow
+from flowq.graph.cycles import Cycles
+from flowq.graph.edges import EdgeGroup, MapEdgeGroup
+from flowq.graph.executors import Executor, ExecutorOptions
+from flowq.graph.handlers import Declaration
+from flowq.graph.nodes import Node, Outlet, OutputKind
+from flowq.graph.options import TelemetryOptions
+from flowq.graph.types import describe
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    """What a builder has collected."""
+
+    name: str
+    version: int
+    description: str | None
+    executors: Sequence[Executor]
+    groups: Sequence[EdgeGroup]
+    start: str
+    on_failure: str | None
+    outputs: Sequence[str] | Literal["all"] | None
+    intermediates: Sequence[str] | Literal["all", "all_other"] | None
+    max_iterations: int
+    retention: float | None
+    telemetry: TelemetryOptions
+
+
+class Graph:
+    __flowq_shared__ = True
+
+    def __init__(self, blueprint: Blueprint) -> None:
+        self.name = blueprint.name
+        self.version = blueprint.version
+        self.id = f"{self.name}@{self.version}"
+        self.description = blueprint.description
+        self.max_iterations = blueprint.max_iterations
+        self.retention = blueprint.retention
+        self.telemetry = blueprint.telemetry
+        self.instance = secrets.token_hex(4)
+        self.groups = tuple(blueprint.groups)
+        self.nodes = {executor.id: Node(executor) for executor in blueprint.executors}
+        self.start_node = self.nodes[blueprint.start]
+        self.on_failure = self.nodes[blueprint.on_failure] if blueprint.on_failure else None
+
+        successors: dict[str, list[str]] = {node: [] for node in self.nodes}
+        for group in self.groups:
+            outlet = Outlet(group, [self.nodes[target] for target in group.targets])
+            for source in group.sources:
+                self.nodes[source].outlets[group.id] = outlet
+            for source, target in group.edges:
+                successors[source].append(target)
+            if isinstance(group, MapEdgeGroup):
+                self.nodes[group.mapper].map = group
+        self.cycles = Cycles(successors, self.start_node.id)
+        self._choose_outputs(blueprint, successors)
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.name!r} version {self.version}>"
+
+    def _choose_outputs(self, blueprint: Blueprint, successors: dict[str, list[str]]) -> None:
+        def named(choice: Sequence[str] | None) -> set[str]:
+            return set() if choice is None or isinstance(choice, str) else set(choice)
+
+        outputs, intermediates = named(blueprint.outputs), named(blueprint.intermediates)
+        others: OutputKind | None = None
+        if isinstance(blueprint.intermediates, str):
+            others = "intermediate"
+        elif blueprint.outputs == "all" or blueprint.outputs is blueprint.intermediates is None:
+            others = "output"
+        for node in self.nodes.values():
+            chosen: OutputKind | None = "output" if node.id in outputs else None
+            chosen = "intermediate" if node.id in intermediates else chosen
+            node.yields_as = chosen or others
+            if not successors[node.id] and node is not self.on_failure:
+                node.returns_as = node.yields_as or "output"
+            else:
+                node.returns_as = chosen
+
+    @property
+    def output_type(self) -> Any:
+        nodes = self.nodes.values()
+        yielded = [node.yields for node in nodes if node.yields_as == "output"]
+        return union(yielded + [node.returns for node in nodes if node.returns_as == "output"])
+
+    def family(self) -> Iterable["Graph"]:
+        """This workflow, and those that it runs as children, however deep."""
+        yield self
+        for node in self.nodes.values():
+            if isinstance(node.executor, WorkflowExecutor):
+                yield from node.executor.workflow.family()
+
+    def to_dict(self) -> dict[str, Any]:
+        """The definition as plain data."""
+        nodes = self.nodes.values()
+        return {
+            "name": self.name,
+            "version": self.version,
+            "start": self.start_node.id,
+            "executors": {
+                node.id: {
+                    "type": type(node.executor).__name__,
+                    "input": describe(node.accepts),
+                    "queue": node.policy.queue,
+                }
+                for node in nodes
+            },
+            "edges": [_describe_group(group) for group in self.groups],
+            "request_ports": [
+                {"executor": node.id, "request": describe(request), "response": describe(response)}
+                for node in nodes
+                for request, response in (handler.takes for handler in node.response_handlers)
+            ],
+            "outputs": [node.id for node in nodes if node.returns_as == "output"],
+            "on_failure": self.on_failure and self.on_failure.id,
+        }
+
+
+def _describe_group(group: EdgeGroup) -> dict[str, Any]:
+    sinks = [group.mapper, group.collector] if isinstance(group, MapEdgeGroup) else group.targets
+    return {
+        "id": group.id,
+        "kind": group.kind,
+        "sources": list(group.sources),
+        "sinks": list(sinks),
+        "conditional": bool(group.deciders),
+    }
+
+
+class WorkflowExecutor(Executor):
+    """Runs a workflow as a node: one child run per message, whose outputs are sent on together.
+
+    The parent holds no worker meanwhile. A `retry` resumes the child where it failed, and a
+    `limit` counts child runs. The options are `Executor`'s, less `timeout`.
+    """
+
+    def __init__(self, workflow: Graph, id: str, **options: Unpack[ExecutorOptions]) -> None:
+        super().__init__(id, **options)
+        if not isinstance(workflow, Graph):
+            raise InvalidWorkflow(
+                f"WorkflowExecutor {id!r} got {workflow!r}, but needs a workflow. Call build()."
+            )
+        if options.get("timeout") is not None:
+            raise InvalidWorkflow(
+                f"WorkflowExecutor {id!r} takes no timeout. Put it on the child's executors."
+            )
+        self.workflow = workflow
+
+    def _flowq_declarations(self) -> list[Declaration]:
+        def run_child(message: Any) -> None:
+            """Lends the node its types. The engine starts the child."""
+
+        run_child.__annotations__["return"] = self.workflow.output_type
+        takes = (self.workflow.start_node.accepts,)
+        return [Declaration(run_child, takes, None, None, is_method=False)]

@@ -1,0 +1,114 @@
+"""What `build()` refuses."""
+
+from collections import Counter
+from typing import Any
+
+from flowq import codec
+from flowq.codec.hints import alternatives
+from flowq.errors import InvalidWorkflow, UnsupportedValue
+from flowq.graph.edges import FanInEdgeGroup, MapEdgeGroup
+from flowq.graph.graph import Graph, WorkflowExecutor
+from flowq.graph.nodes import Node
+from flowq.graph.options import Failed
+from flowq.graph.types import describe, element_type, may_match
+
+
+def validate(graph: Graph) -> None:
+    edges = Counter(edge for group in graph.groups for edge in group.edges)
+    for (source, target), count in edges.items():
+        if count > 1:
+            raise InvalidWorkflow(
+                f"The edge {source!r} -> {target!r} is there {count} times. Keep one, and join "
+                "any conditions with `or`."
+            )
+    degrees = Counter(end for edge in edges for end in edge)
+    _check_reached(graph)
+    _check_declared_types(graph)
+    _check_limits(graph)
+    for node in graph.nodes.values():
+        for outlet in node.outlets.values():
+            gathers = isinstance(outlet.group, FanInEdgeGroup)
+            for target, carried in outlet.carried.items():
+                _check_edge(node, graph.nodes[target], carried, gathers)
+        if node.map:
+            _check_map(graph, node.map, degrees[node.id])
+    if graph.on_failure:
+        _check_on_failure(graph, graph.on_failure, degrees[graph.on_failure.id])
+
+
+def _check_reached(graph: Graph) -> None:
+    stranded = [
+        node.id
+        for node in graph.nodes.values()
+        if node.id not in graph.cycles.reached and node is not graph.on_failure
+    ]
+    if stranded:
+        raise InvalidWorkflow(
+            f"No path leads from {graph.start_node.id!r} to {', '.join(map(repr, stranded))}. "
+            "Add an edge, or leave it out of the workflow."
+        )
+
+
+def _check_declared_types(graph: Graph) -> None:
+    for node in graph.nodes.values():
+        for handler in (*node.handlers, *node.response_handlers):
+            for declared in (*handler.takes, handler.sends, handler.yields, handler.returns):
+                try:
+                    codec.check_type(declared)
+                except UnsupportedValue as error:
+                    raise InvalidWorkflow(f"Executor {node.id!r}: {error}") from None
+
+
+def _check_limits(graph: Graph) -> None:
+    caps: dict[str, tuple[Any, str]] = {}
+    for node in graph.nodes.values():
+        for limit in node.policy.limits:
+            cap = (limit.concurrency, limit.starts_per_window())
+            first, user = caps.setdefault(limit.name, (cap, node.id))
+            if first != cap:
+                raise InvalidWorkflow(
+                    f"{user!r} and {node.id!r} give Limit {limit.name!r} different caps. Share "
+                    "one Limit object, or use two names."
+                )
+
+
+def _check_edge(source: Node, target: Node, carried: Any, gathers: bool) -> None:
+    if gathers and not alternatives(carried):
+        raise InvalidWorkflow(
+            f"{target.id!r} takes {describe(target.accepts)}, but a join or a map hands it a "
+            f"list. Declare its message as list[{describe(source.sends)}]."
+        )
+    # One that declares no messages may still be meant to send none.
+    if alternatives(source.sends) and not may_match(source.sends, carried):
+        raise InvalidWorkflow(
+            f"The edge {source.id!r} -> {target.id!r} can carry nothing: {source.id!r} sends "
+            f"{describe(source.sends)}, and {target.id!r} needs {describe(carried)} from it. "
+            "Change one of the two annotations, or add a handler."
+        )
+
+
+def _check_map(graph: Graph, group: MapEdgeGroup, degree: int) -> None:
+    mapper, collector = graph.nodes[group.mapper], graph.nodes[group.collector]
+    if degree != 2 or mapper is graph.start_node or mapper is collector:
+        raise InvalidWorkflow(
+            f"The mapper {mapper.id!r} has other edges. Give the map an executor of its own."
+        )
+    results = element_type(collector.accepts)
+    _check_edge(mapper, collector, results, gathers=True)
+    if group.collects_errors and not may_match(Failed, results):
+        raise InvalidWorkflow(
+            f'With on_error="collect", {collector.id!r} may get a Failed, but it takes '
+            f"{describe(collector.accepts)}. Declare list[{describe(results)} | Failed]."
+        )
+
+
+def _check_on_failure(graph: Graph, node: Node, degree: int) -> None:
+    if degree or node is graph.start_node:
+        raise InvalidWorkflow(
+            f"The on_failure executor {node.id!r} has edges. Give it an executor of its own."
+        )
+    if not may_match(Failed, node.accepts) or isinstance(node.executor, WorkflowExecutor):
+        raise InvalidWorkflow(
+            f"The on_failure executor {node.id!r} takes {describe(node.accepts)}, but must have "
+            "a handler that takes flowq.Failed."
+        )

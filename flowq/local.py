@@ -1,0 +1,86 @@
+"""A private Redis and a worker inside this process."""
+
+import shutil
+import socket
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from flowq import settings
+from flowq.errors import Unavailable
+from flowq.graph import catalog
+
+_START_SECONDS = 10
+
+# The shell's standard input closes when this process ends, however it ends. Ctrl-C is left to us.
+_KEEPER = """
+trap '' INT HUP TERM
+folder=$1; shift
+"$@" </dev/null & server=$!
+read -r _
+kill -9 $server; wait $server
+rm -r "$folder"
+"""
+
+
+@contextmanager
+def private_redis() -> Iterator[str]:
+    """Run a redis-server that stores nothing and listens on a private socket. Yields its URL."""
+    server = shutil.which("redis-server") or shutil.which("valkey-server")
+    if server is None:
+        raise Unavailable(
+            "Neither redis-server nor valkey-server is on the PATH. Install one: `apt install "
+            "redis-server`, `brew install redis` or `conda install -c conda-forge redis-server`."
+        )
+    folder = Path(tempfile.mkdtemp(prefix="flowq-"))
+    path, log = folder / "redis.sock", folder / "redis.log"
+    options = ["--port", "0", "--unixsocket", str(path), "--save", "", "--dir", str(folder)]
+    with log.open("w") as output:
+        keeper = subprocess.Popen(
+            ["/bin/sh", "-c", _KEEPER, "flowq-redis", folder, server, *options],
+            stdin=subprocess.PIPE,
+            stdout=output,
+            stderr=output,
+            start_new_session=True,
+        )
+    try:
+        deadline = time.monotonic() + _START_SECONDS
+        while not _is_listening(path):
+            if time.monotonic() > deadline:
+                raise Unavailable(f"{server} did not start:\n{log.read_text()}")
+            time.sleep(0.002)
+        yield f"unix://{path}"
+    finally:
+        # A line rather than the end of input, since a forked child may hold the pipe open too.
+        keeper.communicate(b"\n")
+
+
+def _is_listening(path: Path) -> bool:
+    with socket.socket(socket.AF_UNIX) as probe:
+        return probe.connect_ex(str(path)) == 0
+
+
+@contextmanager
+def local() -> Iterator[None]:
+    """Run workflows with no set-up: for scripts, notebooks and tests.
+
+    The worker is a real one, and serves every queue and workflow. Runs end with the block.
+    """
+    outer = settings.current()
+    if outer.private:
+        yield
+        return
+    with private_redis() as url:
+        settings.use(replace(outer, redis_url=url, private=True))
+        try:
+            from flowq.worker.embedded import embedded_worker
+
+            with embedded_worker():
+                yield
+        finally:
+            settings.use(outer)
+            catalog.pinned.clear()

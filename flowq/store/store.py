@@ -1,0 +1,72 @@
+"""The store as one event loop sees it."""
+
+import asyncio
+import os
+from collections.abc import AsyncGenerator, Callable
+from typing import Any
+
+from flowq import settings as configuration
+from flowq.settings import Settings
+from flowq.store.fleet import Fleet
+from flowq.store.inbox import Inbox
+from flowq.store.link import Link
+from flowq.store.runs import Runs
+from flowq.store.steps import Steps
+
+_shared: dict[asyncio.AbstractEventLoop, "Store"] = {}
+# A forked child must neither use its parent's sockets nor close them.
+_inherited: list[object] = []
+
+
+class Store:
+    def __init__(
+        self, settings: Settings, on_notice: Callable[[list[Any]], None] | None = None
+    ) -> None:
+        self.link = Link(settings, on_notice)
+        self.steps = Steps(self.link)
+        self.runs = Runs(self.link)
+        self.fleet = Fleet(self.link)
+        self.inbox = Inbox(self.link)
+        self._closer: AsyncGenerator[None, None] | None = None
+
+    def close(self) -> None:
+        self.inbox.close()
+        self.link.wire.close()
+
+    @classmethod
+    def shared(cls) -> "Store":
+        """The running loop's store for clients, which closes with the loop."""
+        loop, settings = asyncio.get_running_loop(), configuration.current()
+        store = _shared.get(loop)
+        if store is None or store.link.settings is not settings:
+            if store:
+                store.close()
+            store = _shared[loop] = cls(settings)
+            # The one thing that a loop cleans up by itself is a suspended async generator.
+            store._closer = store._close_with(loop)
+            next(store._closer.asend(None).__await__(), None)
+        return store
+
+    async def _close_with(self, loop: asyncio.AbstractEventLoop) -> AsyncGenerator[None, None]:
+        try:
+            yield
+        finally:
+            self.close()
+            if _shared.get(loop) is self:
+                del _shared[loop]
+            await asyncio.sleep(0)
+
+
+def _forget_parents_stores() -> None:
+    _inherited.append(dict(_shared))
+    _shared.clear()
+
+
+def _close_outdated() -> None:
+    for loop, store in list(_shared.items()):
+        if not loop.is_closed():
+            loop.call_soon_threadsafe(store.close)
+
+
+os.register_at_fork(after_in_child=_forget_parents_stores)
+configuration.on_change.append(_close_outdated)

@@ -1,0 +1,265 @@
+"""One pipelined connection to Redis that mends itself.
+
+redis-py reads the URL and sets up TLS, and hiredis speaks the protocol. redis-py's own asyncio
+client would cost more per command than flowq spends on a whole step.
+"""
+
+import asyncio
+import logging
+import socket
+import time
+from collections import deque
+from collections.abc import Callable
+from typing import Any, cast
+
+import hiredis
+
+from flowq.errors import FlowqError, InvalidInput, Unavailable
+from flowq.settings import Settings
+
+logger = logging.getLogger("flowq.store")
+
+Argument = bytes | str | int | float
+Command = tuple[Argument, ...]
+
+CLIENT_PATIENCE_SECONDS = 30
+_CONNECT_SECONDS = 5
+_REMIND_SECONDS = 30
+
+_CREDENTIALS = "Check the user and password in FLOWQ_REDIS_URL."
+# Replies that say "not now" or "not you", whatever the command was.
+_ADVICE = {
+    "WRONGPASS": _CREDENTIALS,
+    "NOAUTH": _CREDENTIALS,
+    "NOPERM": "Give flowq's ACL user the rules `~* &* +@all -@dangerous +info`.",
+    "OOM": "Raise its maxmemory, or delete finished runs.",
+    "READONLY": "Point FLOWQ_REDIS_URL at the primary.",
+    "LOADING": "",
+    "BUSY": "",
+    "MASTERDOWN": "",
+    "MISCONF": "",
+    "NOREPLICAS": "",
+}
+_NOT_WORTH_WAITING = ("WRONGPASS", "NOAUTH", "NOPERM", "OOM")
+
+
+class CommandFailed(FlowqError):
+    """Redis rejected the command itself, so sending it again would not help."""
+
+
+class Refused(Unavailable):
+    """Redis is there, but will not serve this client until someone changes something."""
+
+
+class _Socket(asyncio.Protocol):
+    def __init__(self, silence_seconds: float, on_message: Callable[[bytes, bytes], None]) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._reader = hiredis.Reader()
+        self._replies: deque[asyncio.Future[Any]] = deque()
+        self._on_message = on_message
+        self._silence_seconds = silence_seconds
+        self._reads = 0
+        self._watch: asyncio.TimerHandle | None = None
+        self.subscribed = False
+        self.closed: asyncio.Future[None] = self._loop.create_future()
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self.transport = cast(asyncio.Transport, transport)
+
+    def send(self, command: Command) -> asyncio.Future[Any]:
+        if self.transport.is_closing():
+            raise ConnectionResetError("the connection was closed")
+        reply = self._loop.create_future()
+        self._replies.append(reply)
+        self.transport.write(hiredis.pack_command(command))  # type: ignore[arg-type]
+        if self._watch is None:
+            self._check_progress(None)
+        return reply
+
+    def data_received(self, data: bytes) -> None:
+        self._reads += 1
+        self._reader.feed(data)
+        try:
+            while (reply := self._reader.gets()) is not False:
+                if self.subscribed and isinstance(reply, list) and reply[0] == b"message":
+                    self._on_message(reply[1], reply[2])
+                elif not (waiter := self._replies.popleft()).done():
+                    waiter.set_result(reply)
+        except (hiredis.ProtocolError, IndexError):
+            self._fail("what answers there does not speak Redis's protocol")
+
+    def _check_progress(self, before: tuple[int, int] | None) -> None:
+        self._watch = None
+        if self._replies and not self.transport.is_closing():
+            progress = (self._reads, self.transport.get_write_buffer_size())
+            if progress == before:
+                # The loop may only have been blocked, so let it read once more before judging.
+                self._watch = self._loop.call_later(0.1, self._give_up, progress)
+            else:
+                self._watch = self._loop.call_later(
+                    self._silence_seconds, self._check_progress, progress
+                )
+
+    def _give_up(self, before: tuple[int, int]) -> None:
+        if self._reads == before[0]:
+            self._fail(f"no answer for {self._silence_seconds:g} s")
+        else:
+            self._check_progress(None)
+
+    def _fail(self, why: str) -> None:
+        self.transport.abort()
+        while self._replies:
+            if not (waiter := self._replies.popleft()).done():
+                waiter.set_exception(ConnectionResetError(why))
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._fail(str(exc or "the connection was closed"))
+        if self._watch:
+            self._watch.cancel()
+        if not self.closed.done():
+            self.closed.set_result(None)
+
+
+class Wire:
+    """Sends commands, again and again if need be: every one must be safe to repeat.
+
+    A `patient` wire never gives up. Any other fails at once if it has never been connected, and
+    otherwise after `CLIENT_PATIENCE_SECONDS`.
+    """
+
+    def __init__(
+        self,
+        settings: Settings,
+        patient: bool,
+        channels: tuple[str, ...] = (),
+        on_message: Callable[[bytes, bytes], None] = lambda channel, message: None,
+    ) -> None:
+        self._settings = settings
+        self._patient = patient
+        self._channels = channels
+        self._on_message = on_message
+        self._socket: _Socket | None = None
+        self._connecting = asyncio.Lock()
+        self._complained_at: float | None = None
+        self._shut = False
+        self.connections = 0
+
+    @property
+    def is_worth_waiting_for(self) -> bool:
+        return self.connections > 0 and not self._shut
+
+    async def call(self, *command: Argument) -> Any:
+        deadline, pause = None, 0.005
+        while True:
+            try:
+                live = self._socket
+                if live is None or live.closed.done():
+                    live = await self._reconnect()
+                reply = await live.send(command)
+                if isinstance(reply, hiredis.ReplyError):
+                    raise self._error_for(reply, live)
+            except (OSError, Unavailable) as error:
+                problem = error if isinstance(error, Unavailable) else self._unreachable(error)
+                deadline = deadline or time.monotonic() + CLIENT_PATIENCE_SECONDS
+                hopeful = self.is_worth_waiting_for and not isinstance(problem, Refused)
+                if self._shut or not (self._patient or (hopeful and time.monotonic() < deadline)):
+                    raise problem from None
+                if pause > 0.01:
+                    self._complain(problem)
+                await asyncio.sleep(pause)
+                pause = min(pause * 2, 0.25)
+            else:
+                if self._complained_at is not None:
+                    self._complained_at = None
+                    logger.warning("Redis at %s is serving again.", self._settings.address)
+                return reply
+
+    async def wait_until_dropped(self) -> None:
+        if self._socket:
+            await asyncio.shield(self._socket.closed)
+
+    def close(self) -> None:
+        self._shut = True
+        if self._socket:
+            self._socket.transport.abort()
+
+    def _complain(self, problem: Unavailable) -> None:
+        now = time.monotonic()
+        if self._complained_at is None or now - self._complained_at > _REMIND_SECONDS:
+            self._complained_at = now
+            logger.warning("%s Trying again until it works.", problem)
+
+    def _unreachable(self, error: OSError) -> Unavailable:
+        return Unavailable(
+            f"Cannot reach Redis at {self._settings.address}: {str(error) or 'timed out'}. Start "
+            "redis-server, set FLOWQ_REDIS_URL, or use `with flowq.local():` for a private one."
+        )
+
+    def _error_for(self, reply: Exception, live: _Socket) -> FlowqError:
+        code = str(reply).partition(" ")[0]
+        if code not in _ADVICE:
+            return CommandFailed(str(reply))
+        if code == "READONLY":
+            live.transport.abort()  # after a failover the same name leads to the new primary
+        kind = Refused if code in _NOT_WORTH_WAITING else Unavailable
+        return kind(f"Redis at {self._settings.address} answered: {reply} {_ADVICE[code]}".strip())
+
+    async def _reconnect(self) -> _Socket:
+        async with self._connecting:
+            if self._shut:
+                raise Unavailable(f"The connection to {self._settings.address} has been closed.")
+            if self._socket is None or self._socket.closed.done():
+                async with asyncio.timeout(_CONNECT_SECONDS):
+                    self._socket = await self._connect()
+                self.connections += 1
+            return self._socket
+
+    async def _connect(self) -> _Socket:
+        target = _parse(self._settings.redis_url)
+        loop = asyncio.get_running_loop()
+        silence = min(max(self._settings.lease_seconds / 3, 2), 5)
+        live = _Socket(silence, self._on_message)
+        if path := getattr(target, "path", None):
+            await loop.create_unix_connection(lambda: live, path)
+        else:
+            tls = target.ssl_context.get() if hasattr(target, "ssl_context") else None
+            await loop.create_connection(lambda: live, target.host, target.port, ssl=tls)
+            raw = live.transport.get_extra_info("socket")
+            raw.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        try:
+            await self._greet(live, target)
+        except BaseException:
+            live.transport.abort()
+            raise
+        return live
+
+    async def _greet(self, live: _Socket, target: Any) -> None:
+        greeting: list[Command] = []
+        if target.username or target.password:
+            greeting.append(("AUTH", target.username or "default", target.password or ""))
+        greeting.append(("SELECT", target.db) if target.db else ("PING",))
+        greeting += [("SUBSCRIBE", channel) for channel in self._channels]
+        for command in greeting:
+            reply = await live.send(command)
+            if isinstance(reply, hiredis.ReplyError):
+                error = self._error_for(reply, live)
+                if isinstance(error, CommandFailed):
+                    # Redis quotes a command that it does not know, password and all.
+                    why = "" if command[0] == "AUTH" else f": {reply}"
+                    error = Refused(
+                        f"Redis at {self._settings.address} refused {command[0]!s}{why}. "
+                        "Check FLOWQ_REDIS_URL."
+                    )
+                raise error
+            live.subscribed = command[0] == "SUBSCRIBE"
+
+
+def _parse(url: str) -> Any:
+    from redis.asyncio import ConnectionPool
+
+    try:
+        return ConnectionPool.from_url(url).make_connection()  # type: ignore[no-untyped-call]
+    except (TypeError, ValueError) as error:
+        raise InvalidInput(
+            f"FLOWQ_REDIS_URL has an option that redis-py refuses: {error}"
+        ) from None

@@ -1,0 +1,103 @@
+"""What a run is given at submission, so that any process can add to its one trace."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import astuple
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from opentelemetry import baggage, context, trace
+from opentelemetry.context import Context
+from opentelemetry.trace import NonRecordingSpan, SpanContext, TraceFlags, TraceState
+
+from flowq.graph.graph import Graph
+from flowq.graph.options import TelemetryOptions
+from flowq.telemetry import installed
+from flowq.telemetry.ids import PrivateIds
+
+SESSION = "workflow.session"
+
+_ids = PrivateIds()
+_DEFAULTS = TelemetryOptions()
+_ODD = 0x9E3779B97F4A7C15  # multiples of an odd number never repeat in 64 bits
+_FLAGS = {False: TraceFlags(TraceFlags.DEFAULT), True: TraceFlags(TraceFlags.SAMPLED)}
+_NO_STATE = TraceState()
+
+
+class Origin(NamedTuple):
+    trace_id: bytes
+    caller: int
+    """The id of the span that was current at submission, or 0."""
+    seed: int
+    """The ids of the run's session and invocation spans follow from this."""
+    sampled: bool | None
+    """None if the submitter had no provider. Each worker's sampler then decides by the trace id."""
+    state: str
+    baggage: Mapping[str, str]
+    switches: Sequence[Any] | None
+    description: str | None
+
+    @property
+    def options(self) -> TelemetryOptions:
+        return _options(*self.switches) if self.switches else _DEFAULTS
+
+    def session_id(self, number: int) -> int:
+        return (self.seed + 2 * number * _ODD) % 2**64 or 1
+
+    def invocation_id(self, number: int) -> int:
+        return (self.seed + (2 * number + 1) * _ODD) % 2**64 or 1
+
+    def context(self, span_id: int, sampled: bool) -> Context:
+        """The run's baggage, under the span of that id, if any."""
+        within = Context()
+        for name, value in self.baggage.items():
+            within = baggage.set_baggage(name, value, within)
+        if not span_id:
+            return within
+        state = TraceState.from_header([self.state]) if self.state else _NO_STATE
+        parent = SpanContext(int.from_bytes(self.trace_id), span_id, True, _FLAGS[sampled], state)
+        return trace.set_span_in_context(NonRecordingSpan(parent), within)
+
+
+@lru_cache(maxsize=256)
+def _options(*switches: Any) -> TelemetryOptions:
+    return TelemetryOptions(**dict(zip(vars(_DEFAULTS), switches, strict=True)))
+
+
+@lru_cache(maxsize=256)
+def _switches(options: TelemetryOptions) -> tuple[Any, ...] | None:
+    return None if options == _DEFAULTS else astuple(options)
+
+
+def sample(provider: Any, within: Context, trace_id: int) -> Any:
+    return provider.sampler.should_sample(within, trace_id, SESSION, trace.SpanKind.INTERNAL)
+
+
+def mint(graph: Graph) -> Origin:
+    """A new run's origin, under the current span."""
+    within = context.get_current()
+    caller = trace.get_current_span(within).get_span_context()
+    trace_id = caller.trace_id if caller.is_valid else _ids.generate_trace_id()
+    sampled, state = caller.trace_flags.sampled if caller.is_valid else None, caller.trace_state
+    if installed.is_sdk(provider := installed.provider("traces")):
+        decided = sample(provider, within, trace_id)
+        sampled, state = decided.decision.is_sampled(), decided.trace_state
+    return Origin(
+        trace_id.to_bytes(16),
+        caller.span_id if caller.is_valid else 0,
+        _ids.generate_span_id(),
+        sampled,
+        state.to_header() if state else "",
+        {name: str(value) for name, value in baggage.get_all(within).items()} if within else {},
+        _switches(graph.telemetry),
+        graph.description,
+    )
+
+
+def mint_child(graph: Graph, parent: Origin, span_id: int) -> Origin:
+    """A child run's origin, which keeps the parent's trace, sampling decision and baggage."""
+    return parent._replace(
+        caller=span_id,
+        seed=_ids.generate_span_id(),
+        switches=_switches(graph.telemetry),
+        description=graph.description,
+    )

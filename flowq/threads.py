@@ -1,0 +1,160 @@
+"""Crossing between blocking code and event loops. Every thread here is a daemon."""
+
+import asyncio
+import contextvars
+import ctypes
+import os
+import threading
+from collections.abc import Awaitable, Callable
+from queue import Empty, SimpleQueue
+from typing import Any, TypeVar
+
+import uvloop
+
+T = TypeVar("T")
+
+_IDLE_THREAD_SECONDS = 30
+
+
+def run_despite_exits(loop: asyncio.AbstractEventLoop) -> None:
+    """Run until `loop.stop()`. A `sys.exit()` in some task would otherwise end them all."""
+    while True:
+        try:
+            return loop.run_forever()
+        except (SystemExit, KeyboardInterrupt):
+            continue
+
+
+class LoopThread:
+    """An event loop on a thread of its own."""
+
+    def __init__(self, name: str) -> None:
+        self.loop: asyncio.AbstractEventLoop = uvloop.new_event_loop()
+        self._thread = threading.Thread(target=self._run, name=name, daemon=True)
+        self._thread.start()
+
+    def _run(self) -> None:
+        run_despite_exits(self.loop)
+        tasks = asyncio.all_tasks(self.loop)
+        for task in tasks:
+            task.cancel()
+        if tasks:
+            self.loop.run_until_complete(asyncio.wait(tasks, timeout=1))
+        self.loop.run_until_complete(self.loop.shutdown_asyncgens())
+        self.loop.close()
+
+    def wait(self, work: Awaitable[T]) -> T:
+        """Run a coroutine on the loop, in the caller's context, and block until it is done."""
+        done: SimpleQueue[tuple[Any, BaseException | None]] = SimpleQueue()
+        started: list[asyncio.Task[None]] = []
+
+        async def report() -> None:
+            try:
+                done.put((await work, None))
+            except BaseException as error:
+                done.put((None, error))
+
+        self.loop.call_soon_threadsafe(lambda: started.append(self.loop.create_task(report())))
+        try:
+            result, error = done.get()
+        except BaseException:
+            self.loop.call_soon_threadsafe(lambda: started[0].cancel())
+            raise
+        if error is not None:
+            raise error
+        return result  # type: ignore[no-any-return]
+
+    def stop(self) -> None:
+        self.loop.call_soon_threadsafe(self.loop.stop)
+        self._thread.join(2)
+
+
+class ThreadPool:
+    """Grows as needed. Unlike the standard pool's, a thread that never ends does not block exit."""
+
+    def __init__(self) -> None:
+        self._jobs: SimpleQueue[Callable[[], Callable[[], object]]] = SimpleQueue()
+        self._lock = threading.Lock()
+        self._idle = 0
+
+    def submit(self, job: Callable[[], Callable[[], object]]) -> None:
+        """The job returns what to call once its thread is free to take another."""
+        with self._lock:
+            if self._idle:
+                self._idle -= 1
+            else:
+                threading.Thread(target=self._serve, name="flowq-thread", daemon=True).start()
+        self._jobs.put(job)
+
+    def _serve(self) -> None:
+        while True:
+            try:
+                job = self._jobs.get(timeout=_IDLE_THREAD_SECONDS)
+            except Empty:
+                with self._lock:
+                    if self._idle:
+                        self._idle -= 1
+                        return
+                continue
+            report = job()
+            with self._lock:
+                self._idle += 1
+            report()
+            del job, report
+
+
+async def in_thread(function: Callable[[], T]) -> T:
+    """Call a blocking function in the caller's context. Cancelling only stops the wait."""
+    loop, context = asyncio.get_running_loop(), contextvars.copy_context()
+    outcome: asyncio.Future[tuple[Any, BaseException | None]] = loop.create_future()
+
+    def finish(result: Any, error: BaseException | None) -> None:
+        if not outcome.done():
+            outcome.set_result((result, error))
+
+    def job() -> Callable[[], object]:
+        result, error = None, None
+        try:
+            result = context.run(function)
+        except BaseException as raised:
+            error = raised
+        return lambda: loop.is_closed() or loop.call_soon_threadsafe(finish, result, error)
+
+    _pool.submit(job)
+    result, error = await outcome
+    if error is not None:
+        raise error
+    return result  # type: ignore[no-any-return]
+
+
+def throw_into(thread_id: int, error: type[BaseException]) -> None:
+    """Raise in another thread: at once in Python code, and in a call into C when that returns."""
+    ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread_id), ctypes.py_object(error))
+
+
+_pool = ThreadPool()
+_background: LoopThread | None = None
+_starting = threading.Lock()
+# A forked child must not close its parent's loop, whose poller it shares.
+_inherited: list[object] = []
+
+
+def background() -> LoopThread:
+    """The loop that serves this process's blocking calls."""
+    global _background
+    with _starting:
+        _background = _background or LoopThread("flowq-client")
+        return _background
+
+
+def blocking(work: Awaitable[T]) -> T:
+    return (_background or background()).wait(work)
+
+
+def _start_afresh() -> None:
+    global _background, _pool, _starting
+    _inherited.append(_background)
+    _background, _pool, _starting = None, ThreadPool(), threading.Lock()
+
+
+os.register_at_fork(after_in_child=_start_afresh)

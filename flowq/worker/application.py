@@ -1,0 +1,79 @@
+"""`flowq.app`."""
+
+import threading
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from celery import Celery, _state
+
+from flowq import settings
+from flowq.graph.options import DEFAULT_QUEUE
+from flowq.worker import transport
+
+if TYPE_CHECKING:
+    from flowq.worker.member import Member
+
+
+class App(Celery):
+    """A Celery app whose broker is flowq's Redis, whatever `CELERY_BROKER_URL` says."""
+
+    amqp_cls = "flowq.worker.consumer:AMQP"
+    member: "Member | None" = None
+    """This process's place in the fleet, while it runs a worker."""
+
+    @cached_property
+    def Worker(self) -> Any:
+        return self.subclass_with_self("flowq.worker.command:Worker")
+
+    def connection_for_read(self, url: str | None = None, **options: Any) -> Any:
+        return transport.connect(self, **options)
+
+    def connection_for_write(self, url: str | None = None, **options: Any) -> Any:
+        return transport.connect(self, **options)
+
+    def _get_backend(self) -> Any:
+        return super()._get_backend() if self.conf.result_backend else transport.backend(self)
+
+    def forget_connections(self) -> None:
+        self._pool, self._backend_cache, self._local = None, None, threading.local()
+        self.amqp._producer_pool = None
+        self.__dict__.pop("control", None)
+
+
+def _create() -> App:
+    # With Django, a new app makes itself the default. The program's own app must keep that place.
+    default = _state.default_app
+    created = App("flowq", loader="flowq.worker.loader:Loader", set_as_current=False)
+    _state.set_default_app(default)
+    created.add_defaults(
+        {
+            "task_default_queue": DEFAULT_QUEUE,
+            "accept_content": ["json", "msgpack"],
+            # An ordinary task keeps its lease until it has run, like a step.
+            "task_acks_late": True,
+            "task_reject_on_worker_lost": True,
+            "broker_connection_max_retries": None,
+            "broker_connection_retry_on_startup": True,
+            "broker_channel_error_retry": True,
+            "worker_enable_prefetch_count_reduction": False,
+            "worker_detect_quorum_queues": False,
+            "worker_consumer": "flowq.worker.consumer:Consumer",
+        }
+    )
+    settings.on_change.append(created.forget_connections)
+    return created
+
+
+app = _create()
+
+
+def defer_to_own_app(**_: Any) -> None:
+    """Make the program's own Celery app current, so that its shared tasks keep their broker."""
+    own = [
+        other
+        for other in (_state.get_current_app(), *_state._get_active_apps())
+        if other is not app and other.set_as_current
+    ]
+    if own:
+        own[0].set_current()
+        own[0].set_default()

@@ -1,0 +1,152 @@
+"""`celery -A flowq worker`: what it loads and checks, which pool it picks, and how it stops."""
+
+import logging
+import os
+import signal
+import sys
+import time
+from contextlib import suppress
+from typing import Any
+
+import click
+from celery import concurrency, signals
+from celery.apps import worker
+from celery.concurrency.prefork import TaskPool as PreforkPool
+from click.core import ParameterSource
+
+from flowq import settings
+from flowq.errors import FlowqError, InvalidInput, Unavailable
+from flowq.store import Store
+from flowq.store.fleet import unfit
+from flowq.store.wire import Refused
+from flowq.telemetry.setup import flush_telemetry, start_worker_telemetry
+from flowq.threads import blocking
+from flowq.worker import solo
+from flowq.worker.application import defer_to_own_app
+from flowq.worker.pool import DEFAULT_CONCURRENCY, AsyncioPool
+
+logger = logging.getLogger("flowq.worker")
+
+_RETRY_SECONDS = 0.5
+
+
+async def _server_info() -> dict[str, str]:
+    return await Store.shared().fleet.server_info()
+
+
+def check_redis() -> dict[str, str]:
+    """Raises if runs would not be safe there. Returns what Redis says of itself."""
+    info = blocking(_server_info())
+    if why := unfit(info):
+        raise Refused(f"Cannot use Redis at {settings.current().address}: {why}")
+    return info
+
+
+def _wait_for_redis() -> dict[str, str]:
+    said = None
+    while True:
+        try:
+            return check_redis()
+        except Refused:
+            raise
+        except Unavailable as error:
+            if said != str(error):
+                said = str(error)
+                print(f"{said} Waiting for it.", file=sys.stderr, flush=True)
+            time.sleep(_RETRY_SECONDS)
+
+
+def _choose_pool(named: Any) -> Any:
+    """Celery's `-P` defaults to prefork, so only the command line knows if it was asked for."""
+    command = click.get_current_context(silent=True)
+    if named is None or (
+        command and command.get_parameter_source("pool") is ParameterSource.DEFAULT
+    ):
+        return AsyncioPool
+    pool = concurrency.get_implementation(named)
+    if pool not in (AsyncioPool, PreforkPool):
+        raise InvalidInput(
+            f"flowq does not run on the pool {pool.__module__.rpartition('.')[2]!r}. Leave -P out "
+            "for the asyncio pool, or use -P prefork for CPU-bound work."
+        )
+    return pool
+
+
+class Worker(worker.Worker):
+    def __init__(self, *args: Any, **options: Any) -> None:
+        try:
+            settings.current()
+            options["pool"] = _choose_pool(options.get("pool") or options.get("pool_cls"))
+            if options["pool"] is AsyncioPool:
+                self._size_asyncio_pool(options)
+            super().__init__(*args, **options)
+            self.redis_info = _wait_for_redis()
+        except FlowqError as error:
+            sys.exit(f"flowq: {error}")
+        defer_to_own_app()
+        signals.worker_process_init.connect(defer_to_own_app)
+        signals.worker_process_shutdown.connect(solo.finish)
+        start_worker_telemetry()
+
+    def _size_asyncio_pool(self, options: dict[str, Any]) -> None:
+        if options.get("autoscale"):
+            raise InvalidInput("--autoscale needs -P prefork. The asyncio pool grows by itself.")
+        if options.get("concurrency") in (None, 0, "auto"):
+            options["concurrency"] = DEFAULT_CONCURRENCY
+        options["prefetch_multiplier"] = 1
+
+    def setup_includes(self, includes: list[str] | None) -> None:
+        self.app.loader.include(includes or [])
+        super().setup_includes(includes)
+
+    def _workflow_names(self) -> list[str]:
+        return [
+            f"{name!r} v{version}" for name, version in sorted(self.app.loader.catalog.workflows)
+        ]
+
+    def extra_info(self) -> str:
+        lines = "".join(f"  . {name}\n" for name in self._workflow_names())
+        return f"[workflows]\n{lines}{super().extra_info() or ''}"
+
+    def on_start(self) -> None:
+        super().on_start()
+        if names := self._workflow_names():
+            logger.info("Serving the workflows %s.", ", ".join(names))
+        else:
+            logger.warning(
+                "Found no workflows. Start the worker beside a workers/ package that builds them, "
+                "or name their modules in FLOWQ_IMPORTS."
+            )
+
+    def install_platform_tweaks(self, _: Any) -> None:
+        super().install_platform_tweaks(self)
+        begin_shutdown: Any = signal.getsignal(signal.SIGTERM)
+
+        def drain(*arguments: Any) -> None:
+            for number in (signal.SIGTERM, signal.SIGINT):
+                signal.signal(number, self._quit_now)
+            begin_shutdown(*arguments)
+            if self.app.member:
+                self.app.member.stop_taking()
+
+        signal.signal(signal.SIGTERM, drain)
+        signal.signal(signal.SIGINT, drain)
+        signal.signal(signal.SIGQUIT, self._quit_now)
+
+    def _quit_now(self, *_: Any) -> None:
+        for pid in self.pool.info.get("processes", ()):
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+        if self.app.member:
+            self.app.member.stop_taking()
+            self.app.member.hand_back()
+        flush_telemetry(1)
+        os._exit(1)
+
+    def start(self) -> None:
+        try:
+            super().start()
+        finally:
+            if self.app.member:
+                self.app.member.leave()
+            flush_telemetry()

@@ -1,0 +1,84 @@
+"""Where Celery's consumer meets the lease: it says what to serve, and flowq does the taking."""
+
+import warnings
+from typing import Any
+
+import kombu
+from celery.app import amqp
+from celery.exceptions import WorkerLostError
+from celery.worker import consumer, request
+
+_MOST_PREFETCH = 0xFFFF
+
+
+class TaskConsumer(kombu.Consumer):
+    app: Any = None
+
+    def consume(self, no_ack: bool | None = None) -> None:
+        self.app.member.serve([queue.name for queue in self.queues])
+
+    def cancel_by_queue(self, queue: Any) -> None:
+        super().cancel_by_queue(queue)
+        self.consume()
+
+    def qos(
+        self, prefetch_size: int = 0, prefetch_count: int = 0, apply_global: bool = False
+    ) -> None:
+        self.app.member.resize(prefetch_count or _MOST_PREFETCH)
+
+
+class AMQP(amqp.AMQP):
+    def TaskConsumer(
+        self, channel: Any, queues: Any = None, accept: Any = None, **options: Any
+    ) -> Any:
+        if self.app.member is None:
+            return super().TaskConsumer(channel, queues, accept, **options)
+        queues = queues or list(self.queues.consume_from.values())
+        accept = accept or self.app.conf.accept_content
+        # Nothing is declared: a list needs no declaring, and a full Redis would refuse it.
+        created = TaskConsumer(channel, accept=accept, queues=queues, auto_declare=False, **options)
+        created.app = self.app
+        return created
+
+
+class Request(request.Request):
+    """Tells its receipt enough to tell a crash from a task that asks to be requeued."""
+
+    def __init__(self, message: Any, *args: Any, **options: Any) -> None:
+        super().__init__(message, *args, **options)
+        message.channel.request = self
+
+    def on_failure(self, exc_info: Any, *args: Any, **options: Any) -> None:
+        error = getattr(exc_info.exception, "exc", exc_info.exception)
+        self.message.channel.has_crashed = isinstance(error, WorkerLostError | SystemExit)
+        super().on_failure(exc_info, *args, **options)
+
+    def acknowledge(self) -> None:
+        super().acknowledge()
+        self.message.channel.request = None
+
+
+class Consumer(consumer.Consumer):
+    def start(self) -> None:
+        from flowq.worker.member import Member
+
+        self.app.Task.Request = Request
+        self.app.member = Member(self)
+        super().start()
+
+    def on_connection_error_after_connected(self, error: Exception) -> None:
+        # Celery warns that tasks in flight may be redelivered, but leases outlive its connection.
+        with warnings.catch_warnings(action="ignore"):
+            super().on_connection_error_after_connected(error)
+
+    def on_close(self) -> None:
+        super().on_close()
+        if self.app.member:
+            self.app.member.handover.give_back(lambda request: request.time_start is not None)
+
+    def stop(self) -> None:
+        if self.app.member:
+            self.app.member.stop_taking()
+        super().stop()
+
+    terminate = stop

@@ -1,0 +1,59 @@
+"""The worker that `flowq.local()` runs in a thread of the user's process."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from queue import SimpleQueue
+
+from celery.exceptions import WorkerShutdown
+from celery.worker import WorkController
+from kombu.asynchronous import set_event_loop
+
+from flowq.errors import Unavailable
+from flowq.telemetry import celery_spans
+from flowq.worker.application import app
+from flowq.worker.command import check_redis
+from flowq.worker.pool import DEFAULT_CONCURRENCY, AsyncioPool
+
+
+def _shut_down() -> None:
+    raise WorkerShutdown(0)
+
+
+@contextmanager
+def embedded_worker() -> Iterator[None]:
+    has_started: SimpleQueue[bool] = SimpleQueue()
+    set_event_loop(None)  # kombu keeps one hub per process, and an earlier worker's is closed
+    controller = WorkController(
+        app=app,
+        hostname="local@flowq",
+        pool=AsyncioPool,
+        concurrency=DEFAULT_CONCURRENCY,
+        prefetch_multiplier=1,
+        without_mingle=True,
+        without_gossip=True,
+        without_heartbeat=True,
+        ready_callback=lambda _: has_started.put(True),
+    )
+    controller.redis_info = check_redis()
+    celery_spans.spare_steps()
+
+    def serve() -> None:
+        try:
+            controller.start()
+        finally:
+            has_started.put(False)
+
+    thread = threading.Thread(target=serve, name="flowq-celery", daemon=True)
+    thread.start()
+    try:
+        if not has_started.get():
+            raise Unavailable("The local worker did not start. Celery has logged why.")
+        yield
+    finally:
+        controller.hub.call_soon(_shut_down)
+        thread.join()
+        if app.member:
+            app.member.leave()
+        app.member = None
+        app.pool.force_close_all(close_pool=False)

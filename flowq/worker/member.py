@@ -1,0 +1,153 @@
+"""A worker's place in the fleet: its loop, its intake and its heartbeat, from start to leaving."""
+
+import asyncio
+import logging
+import math
+import os
+import secrets
+from contextlib import suppress
+from typing import Any
+
+from celery import signals
+from celery.concurrency.prefork import TaskPool as PreforkPool
+from celery.worker import state
+
+from flowq.graph.resources import close_resources
+from flowq.store import Store
+from flowq.store.fleet import Outcome, QueueState
+from flowq.store.records import Ticket
+from flowq.telemetry import metrics
+from flowq.threads import LoopThread, background, blocking
+from flowq.worker.handover import Handover
+from flowq.worker.hosting import start_host
+from flowq.worker.intake import SUSPECT, Intake
+from flowq.worker.keeper import Keeper
+from flowq.worker.runner import Runner, describe_step
+from flowq.worker.tasks import TICKET
+
+logger = logging.getLogger("flowq.worker")
+
+_LEAVE_SECONDS = 3
+
+
+class Member:
+    def __init__(self, consumer: Any) -> None:
+        self.id = f"{consumer.hostname}/{os.getpid()}.{secrets.token_hex(2)}"
+        self._consumer = consumer
+        # Under prefork this process only routes, and the children run the handlers.
+        self._runs_handlers = not isinstance(consumer.pool, PreforkPool)
+        self._thread = LoopThread("flowq-steps")
+        self._soon = self._thread.loop.call_soon_threadsafe
+        self.handover = Handover(consumer, self._release)
+        self._thread.wait(self._start_on_loop())
+        blocking(self._start_heartbeat())
+
+    async def _start_on_loop(self) -> None:
+        app = self._consumer.app
+        self.host, self._supervision = start_host(app.loader.catalog, is_shared=True)
+        self._intake = Intake(self.host.store, self.id, self._deliver)
+        self.runner = Runner(app, self._consumer.hostname, self._intake.step_ended)
+
+    async def _start_heartbeat(self) -> None:
+        uptime = self._consumer.controller.redis_info.get("uptime_in_seconds", math.inf)
+        self._keeper = Keeper(
+            self.host.side_store,
+            self.id,
+            list(self.host.catalog.workflows),
+            redis_uptime=float(uptime),
+            on_enlisted=lambda: self._soon(self._intake.nudge),
+        )
+        self._heartbeat = asyncio.create_task(self._keeper.run())
+        metrics.observe_queues(lambda: blocking(_read_queues()))
+
+    def serve(self, queues: list[str]) -> None:
+        background().loop.call_soon_threadsafe(self._keeper.serve, queues)
+
+    def resize(self, capacity: int) -> None:
+        self._soon(self._intake.resize, capacity)
+
+    def _release(self, token: bytes, outcome: Outcome) -> None:
+        self._soon(self._intake.release, token, outcome)
+
+    def _deliver(
+        self, token: bytes, message: dict[str, Any], ticket: Ticket | None, is_suspect: bool
+    ) -> None:
+        extra: dict[str, Any] = {SUSPECT: True} if is_suspect else {}
+        if ticket:
+            is_ours = self._runs_handlers or ticket.step.group_id
+            if is_ours and not is_suspect and not self._is_watched(ticket):
+                self.runner.start_step(ticket, message)
+                return
+            extra |= {TICKET: ticket, "argsrepr": describe_step(ticket), "kwargsrepr": "{}"}
+        self.handover.call(self.handover.deliver, token, message, extra)
+
+    def _is_watched(self, ticket: Ticket) -> bool:
+        """Whether anything wants what only Celery's consumer gives: events, or its signal."""
+        events = self._consumer.event_dispatcher
+        return bool(
+            (events and "task" in (events.groups or ("task",)) and events.enabled)
+            or signals.task_received.receivers
+            or ticket.lease[0] in state.revoked
+        )
+
+    def stop_taking(self) -> None:
+        """Safe in a signal handler."""
+        self.handover.is_closed = True
+        self._soon(self._intake.close)
+        self._soon(self._consumer.hub.call_soon, lambda: None)  # wakes Celery's loop
+        self.serve([])
+
+    def drain(self) -> None:
+        """Wait for the work in flight. Celery's loop has stopped, so its calls are made here."""
+        self.handover.catch_up()
+        if not self.host.settings.private:
+            self._thread.wait(self.runner.drain())
+        self.handover.catch_up()
+
+    def hand_back(self) -> None:
+        """Give up every lease now, so that other workers need not wait for them to run out."""
+        blocking(self._hand_back())
+
+    async def _hand_back(self) -> None:
+        self._heartbeat.cancel()
+        try:
+            async with asyncio.timeout(_LEAVE_SECONDS):
+                await self.host.side_store.fleet.tick()  # for the spans of runs just closed
+                await self.host.side_store.fleet.leave(self.id)
+        except TimeoutError:
+            logger.warning("Redis is away. Any steps held here move on when their lease runs out.")
+
+    def leave(self) -> None:
+        self.stop_taking()
+        self.drain()
+        with suppress(TimeoutError):
+            self._on_loop(self._intake.flush)
+        self.hand_back()
+        self._supervision.cancel()
+        with suppress(TimeoutError):
+            self._on_loop(self._close_on_loop)
+        background().loop.call_soon_threadsafe(self.host.side_store.close)
+        self._thread.stop()
+        metrics.observe_queues(list)
+
+    def _on_loop(self, work: Any) -> None:
+        """With a limit, as a handler may be blocking the loop."""
+        asyncio.run_coroutine_threadsafe(work(), self._thread.loop).result(_LEAVE_SECONDS)
+
+    async def _close_on_loop(self) -> None:
+        self.host.is_closing = True
+        handlers = [task for task in self.host.handling if task]
+        for task in handlers:
+            task.cancel()
+        if handlers:
+            await asyncio.wait(handlers, timeout=1)
+        await close_resources()
+        self.host.store.close()
+
+
+async def _read_queues() -> list[QueueState]:
+    try:
+        async with asyncio.timeout(1):
+            return (await Store.shared().fleet.survey()).queues
+    except TimeoutError:
+        return []

@@ -1,0 +1,76 @@
+"""The two tasks that steps run as, and the one that submits a run."""
+
+import base64
+from collections.abc import Callable, Coroutine
+from functools import cached_property
+from typing import Any
+
+from celery import Task
+from celery.backends.base import DisabledBackend
+
+from flowq import codec, settings
+from flowq.engine.dispatch import dispatch
+from flowq.engine.execute import execute
+from flowq.engine.host import Host
+from flowq.errors import InvalidInput, WorkflowChanged
+from flowq.graph import catalog
+from flowq.graph.graph import Graph
+from flowq.store.records import Ticket
+from flowq.worker import greenlets, solo
+from flowq.worker.application import app
+
+TICKET = "flowq_ticket"
+
+_ANOTHER_WORKER_SECONDS = 1
+
+
+def _run(step: Callable[[Host, Ticket], Coroutine[Any, Any, None]], task: Any) -> None:
+    ticket = getattr(task.request, TICKET, None)
+    if not isinstance(ticket, Ticket):
+        raise InvalidInput(f"Only flowq sends {task.name}. Start a run with workflow.submit().")
+    if greenlets.is_on_the_loop() and app.member:
+        greenlets.drive(step(app.member.host, ticket))
+    else:
+        solo.run(step, ticket, app.loader.catalog)
+
+
+class _StepTask(Task):
+    ignore_result = acks_late = reject_on_worker_lost = True
+    Request = "flowq.worker.consumer:Request"
+
+    @cached_property
+    def backend(self) -> Any:
+        return DisabledBackend(app)
+
+
+@app.task(name="flowq.execute", base=_StepTask, bind=True, shared=False)
+def execute_task(task: Any) -> None:
+    _run(execute, task)
+
+
+@app.task(name="flowq.dispatch", base=_StepTask, bind=True, shared=False)
+def dispatch_task(task: Any) -> None:
+    _run(dispatch, task)
+
+
+@app.task(name="flowq.submit", bind=True, shared=False, max_retries=None)
+def submit_task(task: Any, *result: Any, workflow: list[Any], payload: str | None) -> str:
+    try:
+        found: Any = app.loader.catalog.find(*workflow)
+    except WorkflowChanged as error:
+        raise task.retry(exc=error, countdown=_ANOTHER_WORKER_SECONDS) from None
+    if payload is None and len(result) != 1:
+        raise InvalidInput("workflow.s() needs a message, or a task before it in a chain.")
+    message = result[0] if payload is None else codec.decode(base64.b64decode(payload))
+    # The task's id is the run's, so a task that is delivered twice starts one run.
+    return str(found.submit(message, run_id=task.request.id).id)
+
+
+def submission_signature(graph: Graph, payload: bytes | None = None) -> Any:
+    if settings.current().private:
+        catalog.pinned[graph.instance] = graph
+    arguments = {
+        "workflow": [graph.name, graph.version, graph.instance],
+        "payload": payload and base64.b64encode(payload).decode(),
+    }
+    return submit_task.signature(kwargs=arguments, argsrepr="()", kwargsrepr=graph.id)

@@ -1,0 +1,221 @@
+"""A real redis-server and real `celery -A flowq worker` processes."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import redis
+
+from flowq import settings
+from flowq.store import Store
+from flowq.store.scripts import unpack
+from flowq.threads import blocking
+from tests.support import probe
+
+ROOT = Path(__file__).parents[2]
+REDIS_SERVER = os.environ.get("FLOWQ_TEST_SERVER", "redis-server")
+
+
+def eventually(condition, timeout=30, what=None):
+    """Wait until the condition gives something true, and return that."""
+    deadline = time.monotonic() + timeout
+    while not (found := condition()):
+        assert time.monotonic() < deadline, what() if what else f"not true within {timeout} s"
+        time.sleep(0.01)
+    return found
+
+
+def free_port():
+    """Below the ephemeral range, so that no outgoing connection takes it during a restart."""
+    while True:
+        port = 10000 + int.from_bytes(os.urandom(2)) % 20000
+        with socket.socket() as candidate, suppress(OSError):
+            candidate.bind(("127.0.0.1", port))
+            return port
+
+
+class RedisServer:
+    """`options` are redis-server's, such as "--appendonly", "yes". The `client` for the test's own
+    use goes by a Unix socket, so it works whatever the port demands."""
+
+    def __init__(self, folder, *options, password=None):
+        self.folder = Path(folder)
+        self.port = free_port()
+        self.socket = self.folder / "redis.sock"
+        self.options = [*options, *(["--requirepass", password] if password else [])]
+        self.url = f"redis://{f':{password}@' if password else ''}127.0.0.1:{self.port}/0"
+        self.client = redis.Redis(unix_socket_path=str(self.socket), password=password, retry=None)
+        self.process = None
+
+    def start(self):
+        command = [REDIS_SERVER, "--bind", "127.0.0.1", "--port", str(self.port), "--save", ""]
+        command += ["--dir", self.folder, "--unixsocket", self.socket, "--logfile", "redis.log"]
+        self.process = subprocess.Popen([*command, *self.options])
+        eventually(self._answers, what=(self.folder / "redis.log").read_text)
+        return self
+
+    def _answers(self):
+        with suppress(redis.RedisError):
+            return self.client.ping()
+
+    def kill(self):
+        self.client.close()
+        self.process.kill()
+        self.process.wait()
+
+    def restart(self):
+        self.kill()
+        self.start()
+
+
+class Worker:
+    def __init__(self, process, log_path):
+        self.process = process
+        self.pid = process.pid
+        self._log_path = log_path
+
+    def log(self):
+        return self._log_path.read_text(errors="replace")
+
+    def wait_for_log(self, text):
+        eventually(lambda: text in self.log(), what=self.log)
+
+    def signal(self, number):
+        self.process.send_signal(number)
+
+    def wait(self, timeout=30):
+        return self.process.wait(timeout)
+
+    def stop(self):
+        """SIGTERM, which drains. Returns the exit code."""
+        self.process.terminate()
+        return self.wait()
+
+    def kill(self):
+        with suppress(ProcessLookupError, PermissionError):
+            if self.process.returncode is None:
+                os.killpg(self.pid, signal.SIGKILL)
+        self.process.wait()
+
+
+class Fleet:
+    """While entered, this process's flowq talks to the fleet's Redis.
+
+    Workers import `imports`: usually the test's own module, with its workflows at the top level.
+    """
+
+    def __init__(self, folder, imports=(), *, server=None, lease_seconds=15, **more_settings):
+        self.folder = Path(folder)
+        self.imports = list(imports)
+        self.redis = server or RedisServer(folder)
+        self.workers = []
+        self._initial = {
+            "redis_url": self.redis.url,
+            "lease_seconds": lease_seconds,
+        } | more_settings
+
+    def __enter__(self):
+        self.redis.start()
+        self._outer = settings.current(), os.environ.get(probe.FOLDER)
+        os.environ[probe.FOLDER] = str(self.folder)
+        settings.use(settings.Settings(**self._initial))
+        return self
+
+    def __exit__(self, failure, *_):
+        try:
+            for worker in self.workers:
+                worker.kill()
+            if failure is None and self.redis.process.poll() is None:
+                self.check_expiries()
+        finally:
+            settings.use(self._outer[0])
+            os.environ[probe.FOLDER] = self._outer[1] or ""
+            self.redis.kill()
+
+    @property
+    def env(self):
+        """For any process that should join the fleet. It follows `flowq.configure`."""
+        now = settings.current()
+        inherited = {k: v for k, v in os.environ.items() if not k.startswith(("OTEL_", "OPENAI_"))}
+        return inherited | {
+            "FLOWQ_REDIS_URL": now.redis_url,
+            "FLOWQ_PREFIX": now.prefix,
+            "FLOWQ_LEASE_SECONDS": str(now.lease_seconds),
+            "FLOWQ_RETENTION_SECONDS": str(now.retention_seconds),
+            "FLOWQ_IMPORTS": ",".join(self.imports),
+            "PYTHONPATH": str(ROOT),
+            "PYTHONUNBUFFERED": "1",
+        }
+
+    def start_worker(self, *flags, env=None, cwd=ROOT, wait=True, plain=False):
+        """Unless `plain`, it skips Celery's second of mingling with other workers."""
+        name = f"w{len(self.workers)}"
+        command = [sys.executable, "-m", "celery", "-A", "flowq", "worker", *flags]
+        if not plain:
+            command += ["-n", f"{name}@test", "--without-mingle", "--without-gossip"]
+        log_path = self.folder / f"{name}.log"
+        with log_path.open("w") as log:
+            process = subprocess.Popen(
+                command,
+                cwd=cwd,
+                env=self.env | (env or {}),
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
+        worker = Worker(process, log_path)
+        self.workers.append(worker)
+        return self.wait_until_serving(worker) if wait else worker
+
+    def start_workers(self, count, *flags, **options):
+        workers = [self.start_worker(*flags, wait=False, **options) for _ in range(count)]
+        return [self.wait_until_serving(worker) for worker in workers]
+
+    def wait_until_serving(self, worker):
+        def is_serving():
+            assert worker.process.poll() is None, worker.log()
+            return any(f"/{worker.pid}." in w.id and w.queues for w in self.survey().workers)
+
+        eventually(is_serving, timeout=60, what=worker.log)
+        return worker
+
+    def survey(self):
+        async def read():
+            return await Store.shared().fleet.survey()
+
+        return blocking(read())
+
+    def worker_with(self, pid):
+        return next(worker for worker in self.workers if worker.pid == pid)
+
+    def logs(self):
+        return "\n".join(f"--- w{i}\n{worker.log()}" for i, worker in enumerate(self.workers))
+
+    def check_expiries(self):
+        """An ended run's keys all expire, and a live run's never do."""
+        client = self.redis.client
+        for stem in (b"run", b"log", b"gather", b"alarms"):
+            marker = b"flowq:" + stem + b":"
+            for key in client.scan_iter(b"*" + marker + b"*", count=1000):
+                with client.pipeline() as together:
+                    together.hget(key.replace(marker, b"flowq:run:", 1), "head").ttl(key)
+                    stored, ttl = together.execute()
+                if ttl == -2:
+                    continue
+                assert stored, f"{key} has outlived its run"
+                head = unpack(stored)
+                has_ended = head[b"status"] in (b"completed", b"failed", b"cancelled")
+                is_awaited = has_ended and b"parent" in head and b"expires" not in head
+                if is_awaited:
+                    parent = (
+                        key.partition(marker)[0] + b"flowq:run:" + head[b"parent"].split(b":")[0]
+                    )
+                    assert client.ttl(parent) == -1, f"{key} is kept for a parent that has ended"
+                else:
+                    assert (ttl != -1) == has_ended, f"{key} is {head[b'status']} with TTL {ttl}"

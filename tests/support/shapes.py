@@ -1,0 +1,46 @@
+"""Small executors to build test graphs from, and ways to read a run."""
+
+import asyncio
+import random
+from typing import Any
+
+from flowq import FunctionExecutor, WorkflowContext
+
+
+def echo(id, **options):
+    """Passes its message on, even None."""
+
+    async def pass_on(message: Any, ctx: WorkflowContext[Any, Any]) -> Any:
+        if message is None:
+            await ctx.send_message(None)
+        return message
+
+    return FunctionExecutor(pass_on, id, **options)
+
+
+def named(id, **options):
+    """Answers every message with its own id."""
+
+    async def say_name(_: Any) -> str:
+        return id
+
+    return FunctionExecutor(say_name, id, **options)
+
+
+def after(id, most_seconds, function, **options):
+    """Applies the function after a random wait."""
+
+    async def wait_and_apply(message: Any) -> Any:
+        await asyncio.sleep(random.uniform(0, most_seconds))
+        return function(message)
+
+    return FunctionExecutor(wait_and_apply, id, **options)
+
+
+def outputs(run, timeout=30):
+    return run.result(timeout).get_outputs()
+
+
+def ran(run):
+    """The executors whose steps committed, in order. The run must end."""
+    return [event.executor_id for event in run.events() if event.type == "executor_completed"]

@@ -1,0 +1,1 @@
+"""The workflows that `celery -A flowq worker` serves when it is started beside this package."""
