@@ -1,0 +1,3 @@
+from flowq.cli import main
+
+main(prog_name="flowq")

@@ -1,0 +1,103 @@
+"""All that the commands print passes through here, so that users' text stays text."""
+
+import json
+import sys
+from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from flowq.printable import printable
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+Cell = str | tuple[str, str]
+"""Text, or text and its colour."""
+
+_COLOURS = {
+    **dict.fromkeys(("running", "queued"), "cyan"),
+    **dict.fromkeys(("paused", "idle", "cancelled", "silent"), "yellow"),
+    **dict.fromkeys(("completed", "alive"), "green"),
+    "failed": "red",
+}
+_WIDER_THAN_ANY_LINE = 100_000
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
+
+
+def coloured(status: str) -> Cell:
+    return (status, _COLOURS[status]) if status in _COLOURS else status
+
+
+def _styled(cell: Cell) -> str:
+    if isinstance(cell, str):
+        return printable(cell)
+    return click.style(printable(cell[0]), fg=cell[1])
+
+
+def line(*cells: Cell) -> str:
+    return "".join(map(_styled, cells))
+
+
+def say(*cells: Cell, err: bool = False) -> None:
+    click.echo(line(*cells), err=err)
+
+
+def say_lines(text: str, indent: str = "", err: bool = False) -> None:
+    for each in text.rstrip("\n").split("\n"):
+        say(indent + each, err=err)
+
+
+def heading(text: str) -> None:
+    click.secho(f"\n{printable(text)}", bold=True)
+
+
+def say_json(data: Any, indent: int | None = 2) -> None:
+    click.echo(json.dumps(data, indent=indent))
+
+
+def console() -> "Console":
+    """Rich takes as long to import as a command takes to run, so it is loaded on demand."""
+    from rich.console import Console
+
+    width = None if sys.stdout.isatty() else _WIDER_THAN_ANY_LINE
+    return Console(width=width, markup=False, emoji=False, highlight=False)
+
+
+def table(headers: Sequence[str], rows: Iterable[Sequence[Cell]]) -> None:
+    """A terminal folds the last column first. A pipe gets each row on one line."""
+    from rich.table import Table
+    from rich.text import Text
+
+    cells = [[Text.from_ansi(_styled(cell)) for cell in row] for row in rows]
+    grid, screen = Table(box=None, pad_edge=False, header_style="dim"), console()
+    widths = [
+        max([len(header), *(row[i].cell_len for row in cells)]) for i, header in enumerate(headers)
+    ]
+    has_room = sum(width + 2 for width in widths[:-1]) + 12 <= screen.width
+    for i, header in enumerate(headers, 1):
+        grid.add_column(header, overflow="fold", no_wrap=has_room and i < len(headers))
+    for row in cells:
+        grid.add_row(*row)
+    with screen.capture() as drawn:
+        screen.print(grid)
+    click.echo("\n".join(each.rstrip(" ") for each in drawn.get().splitlines()))
+
+
+def shorten(text: str, most: int) -> str:
+    return text if len(text) <= most else f"{text[: most - 3]}..."
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def iso(timestamp: float) -> str:
+    return datetime.fromtimestamp(timestamp, UTC).isoformat(timespec="milliseconds")
+
+
+def clock(timestamp: float) -> str:
+    """The local time of day."""
+    return datetime.fromtimestamp(timestamp).time().isoformat("milliseconds")
