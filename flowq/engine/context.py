@@ -60,6 +60,10 @@ class Context(DeclaresTypes[Sent, Yielded]):
         """Whether the run was started with `stream=True`."""
         return self._ticket.meta.streaming
 
+    def is_mapping(self) -> bool:
+        """Whether this step is one item of a map, and so must change no attribute."""
+        return self._node.map is not None
+
     def get_state(self, key: str, default: Any = None) -> Any:
         """A copy of a key of the run's shared state."""
         return self._shared().get(key, default)
@@ -139,13 +143,14 @@ class WorkflowContext(Context[Sent, Yielded]):
         return self._open().request(request_data, response_type, request_id, timeout, default)
 
     async def once(self, key: str, call: Callable[[], Awaitable[T]]) -> T:
-        """Await `call()` and record its result, which later attempts at this step get instead."""
+        """Await `call()` and record its result, which this step gets for that key from then on."""
         self._open()
-        journal = await asyncio.shield(self._journal) if self._ticket.step.journal_length else {}
-        if key in journal:
+        journal = await asyncio.shield(self._journal)
+        if check_name("The key of a call", key) in journal:
             return codec.decode(journal[key])  # type: ignore[no-any-return]
         result = await call()
-        await self._host.store.steps.remember(self._ticket, key, codec.encode(result, "result"))
+        journal[key] = codec.encode(result, "result")
+        await self._host.store.steps.remember(self._ticket, key, journal[key])
         return result
 
     @cached_property
