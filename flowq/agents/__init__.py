@@ -20,6 +20,7 @@ from flowq.agents.errors import (
     ModelUnavailable,
     TooManyToolRounds,
 )
+from flowq.agents.executor import AgentExecutor
 from flowq.agents.messages import (
     AgentExecutorResponse,
     AgentResponse,
@@ -38,6 +39,7 @@ from flowq.agents.traced import OpenTelemetryChatClient
 
 __all__ = [
     "Agent",
+    "AgentExecutor",
     "AgentExecutorResponse",
     "AgentResponse",
     "AgentResponseUpdate",

@@ -20,6 +20,17 @@ def run(agent, stream=False, prompt="Hi", **options):
     return asyncio.run(turn.get_final_response() if stream else turn)
 
 
+def model_env(url):
+    """Variables that point a process's `OpenAIChatClient()` at a server."""
+    return {"OPENAI_MODEL": "tiny", "OPENAI_BASE_URL": url, "OPENAI_API_KEY": API_KEY}
+
+
+def tree(spans):
+    """The name of each collected GenAI span and its parent's, in order of start."""
+    names = {span.id: span.name for span in spans}
+    return [(s.name, names[s.parent]) for s in spans if "gen_ai.operation.name" in s.attributes]
+
+
 def get_weather(city: str) -> str:
     """Today's weather in a city."""
     return f"Snow in {city}"

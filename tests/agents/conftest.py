@@ -10,6 +10,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from flowq.agents import OpenAIChatClient, OpenTelemetryChatClient
 from tests.agents.calls import API_KEY
 from tests.agents.model_server import ModelServer
+from tests.support.collector import Collector
 
 
 class Recorder:
@@ -61,6 +62,12 @@ def no_model_from_the_environment(monkeypatch):
 def server():
     with ModelServer() as server:
         yield server
+
+
+@pytest.fixture
+def collector():
+    with Collector() as collector:
+        yield collector
 
 
 @pytest.fixture

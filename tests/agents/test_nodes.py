@@ -1,0 +1,260 @@
+"""Agents as nodes, on real workers."""
+
+import threading
+from collections import defaultdict
+
+import pytest
+
+from flowq import InvalidWorkflow, RunCancelled, RunFailed, WorkflowBuilder, executor
+from flowq.agents import Agent, AgentExecutor, Message, ScriptedChatClient, Usage
+from tests.agents import nodes
+from tests.agents.calls import API_KEY, WEATHER_CALL, model_env, tree
+from tests.agents.model_server import ModelServer, Reply, refusal
+from tests.conftest import short_folder
+from tests.support import probe
+from tests.support.collector import Collector
+from tests.support.fleet import Fleet, eventually
+
+CHARGE, SHIP = ("charge", '{"order": "o1"}'), ("ship", "{}")
+
+
+@pytest.fixture(scope="module")
+def stage():
+    with (
+        ModelServer() as server,
+        Collector() as collector,
+        short_folder() as folder,
+        Fleet(folder, [nodes.__name__], lease_seconds=3) as fleet,
+    ):
+        env = model_env(server.url) | collector.env()
+        fleet.start_workers(2, "--loglevel=debug", env=env)
+        yield server, collector, fleet, env
+
+
+@pytest.fixture
+def server(stage):
+    stage[0].requests.clear()
+    return stage[0]
+
+
+@pytest.fixture
+def collector(stage):
+    return stage[1]
+
+
+@pytest.fixture
+def fleet(stage):
+    return stage[2]
+
+
+def answer(run):
+    [output] = run.result(timeout=30).get_outputs()
+    return output
+
+
+def heard(request):
+    return [(message["role"], message["content"]) for message in request["messages"][1:]]
+
+
+def kept_text(run):
+    """What a reader has left after discarding the text of failed attempts, and what it dropped."""
+    texts, dropped = defaultdict(str), []
+    for event in run.events():
+        if event.type == "data":
+            texts[event.step_id, event.attempt] += event.data.text
+        elif event.type == "executor_failed":
+            dropped.append(texts.pop((event.step_id, event.attempt), ""))
+    return list(texts.values()), dropped
+
+
+def test_an_agents_calls_are_part_of_the_runs_trace(server, collector):
+    server.script(Reply(calls=[WEATHER_CALL]), Reply("A coat."))
+    run = nodes.plain.submit("private-question")
+    response = answer(run)
+    assert (response.executor_id, response.text) == ("a", "A coat.")
+    assert response.agent_response.usage == Usage(22, 14)
+    assert [m.role for m in response.full_conversation] == [
+        "user",
+        "assistant",
+        "tool",
+        "assistant",
+    ]
+    assert not any(request.get("stream") for request in server.requests)
+    spans = collector.trace(run.trace_id, lambda spans: len(spans) >= 7)
+    assert tree(spans) == [
+        ("invoke_agent a", "executor.process a"),
+        ("chat tiny", "invoke_agent a"),
+        ("execute_tool get_weather", "invoke_agent a"),
+        ("chat tiny", "invoke_agent a"),
+    ]
+    assert run.id in {span.attributes.get("gen_ai.conversation.id") for span in spans}
+    assert b"private-question" not in collector.raw
+
+
+def test_tokens_reach_the_caller_while_the_model_is_still_writing(server):
+    rest = threading.Event()
+    server.script(Reply("one two three", hold=rest))
+    seen = []
+    for event in nodes.plain.submit("Hi", stream=True).events():
+        if event.type == "data":
+            seen.append((event.executor_id, event.data.text, rest.is_set()))
+            rest.set()
+    assert seen == [("a", "one ", False), ("a", "two ", True), ("a", "three", True)]
+
+
+def test_a_caller_that_discards_a_failed_attempt_has_the_whole_text_once(server):
+    server.script(
+        Reply("One moment. ", calls=[CHARGE]), Reply("It is", cut="abruptly"), Reply("All paid.")
+    )
+    run = nodes.retried.submit("Pay", stream=True)
+    assert kept_text(run) == (["One moment. All paid."], ["One moment. It is"])
+    assert (len(server.requests), len(probe.marks(f"charge-{run.id}"))) == (3, 1)
+
+
+@pytest.mark.parametrize(
+    "replies",
+    [[Reply("On it. ", [CHARGE]), Reply(calls=[SHIP])], [Reply("On it. ", [CHARGE, SHIP])]],
+    ids=["one after the other", "side by side"],
+)
+def test_an_agent_killed_between_two_tool_calls_goes_on_elsewhere(stage, server, fleet, replies):
+    server.script(*replies, Reply("Sent."))
+    run = nodes.plain.submit("Buy", stream=True)
+    [pid] = eventually(lambda: probe.marks(f"pid-{run.id}"))
+    eventually(lambda: b"charged" in b"".join(stored(fleet, f"*{run.id}*")))
+    fleet.worker_with(pid).kill()
+    probe.open_gate(run.id)
+    fleet.start_worker(env=stage[3])
+    assert answer(run).text == "Sent."
+    assert len(server.requests) == len(replies) + 1
+    assert [text for role, text in heard(server.requests[-1]) if role == "tool"] == [
+        "charged",
+        "shipped",
+    ]
+    [charge_key], [first, second] = (probe.marks(f"{tool}-{run.id}") for tool in ["charge", "ship"])
+    assert first == second != charge_key
+    assert kept_text(run) == (["On it. Sent."], ["On it. "])
+
+
+def test_a_cancelled_agent_resumes_from_its_last_finished_call(server):
+    server.script(Reply(calls=[CHARGE]), Reply("Paid.", hold=threading.Event()), Reply("Paid."))
+    run = nodes.plain.submit("Pay")
+    eventually(lambda: len(server.requests) == 2)
+    run.cancel()
+    with pytest.raises(RunCancelled):
+        run.result()
+    run.resume()
+    assert answer(run).text == "Paid."
+    assert (len(server.requests), len(probe.marks(f"charge-{run.id}"))) == (3, 1)
+
+
+def test_a_tools_retry_after_repeats_that_call_alone(server):
+    server.script(Reply(calls=[("busy", "{}"), CHARGE]), Reply("Done."))
+    run = nodes.plain.submit("Go")
+    assert answer(run).text == "Done."
+    assert [len(probe.marks(f"{tool}-{run.id}")) for tool in ["busy", "charge"]] == [2, 1]
+    assert len(server.requests) == 2
+
+
+def test_a_429s_retry_after_delays_the_next_attempt(server):
+    server.script(refusal(429, retry_after="0.3"), Reply("Hello"))
+    run = nodes.plain.submit("Hi")
+    assert answer(run).text == "Hello"
+    [failed] = [event for event in run.events() if event.type == "executor_failed"]
+    first, second = [event for event in run.events() if event.type == "executor_invoked"]
+    assert failed.details.error_type == "RetryAfter"
+    assert second.timestamp - first.timestamp >= 0.3
+
+
+@pytest.mark.parametrize(
+    ("workflow", "reply", "error_type", "requests"),
+    [
+        (nodes.plain, refusal(500), "ModelUnavailable", 1),
+        (nodes.plain, refusal(429), "ModelRateLimited", 1),
+        (nodes.plain, refusal(429, retry_after="0"), "RetryAfter", 5),
+        (nodes.retried, refusal(500), "ModelUnavailable", 3),
+    ],
+)
+def test_each_attempt_is_one_request(server, workflow, reply, error_type, requests):
+    server.script(reply)
+    with pytest.raises(RunFailed) as failed:
+        workflow.submit("Hi").result()
+    assert (failed.value.error_type, len(server.requests)) == (error_type, requests)
+
+
+def test_an_answer_that_does_not_fit_is_asked_for_again_and_not_replayed(server):
+    server.script(Reply("Three."), Reply('{"layers": 3}'))
+    assert answer(nodes.structured.submit("Hi")).value == nodes.Outfit(layers=3)
+
+
+def stored(fleet, pattern="*"):
+    client = fleet.redis.client
+    client.config_set("rdbcompression", "no")
+    return [key + (client.dump(key) or b"") for key in client.scan_iter(pattern)]
+
+
+@pytest.mark.parametrize("status", [401, 500])
+def test_the_api_key_is_in_no_redis_key_span_log_or_error(server, collector, fleet, status):
+    server.script(refusal(status, f"What is {API_KEY}?"))
+    run = nodes.capturing.submit(f"captured-{status}", stream=True)
+    with pytest.raises(RunFailed, match=str(status)) as failed:
+        run.result()
+    assert server.headers[-1]["authorization"] == f"Bearer {API_KEY}"
+    collector.trace(run.trace_id, lambda spans: "chat tiny" in {span.name for span in spans})
+    for place in [bytes(collector.raw), b"".join(stored(fleet))]:
+        assert f"captured-{status}".encode() in place
+        assert API_KEY.encode() not in place
+    assert API_KEY not in f"{failed.value} {failed.value.traceback} {fleet.logs()}"
+
+
+def test_a_session_remembers_its_turns_and_another_run_does_not(server):
+    server.script(Reply(calls=[WEATHER_CALL]), Reply("Yes."))
+    run = nodes.plain.submit("Cold?", keep_open=True)
+    run.result()
+    assert answer(run.send("Cold?")).text == "Yes."
+    run.close()
+    assert heard(server.requests[-1]) == [
+        ("user", "Cold?"),
+        ("assistant", ""),
+        ("tool", "Snow in Suzhou"),
+        ("assistant", "Yes."),
+        ("user", "Cold?"),
+    ]
+    answer(nodes.plain.submit([Message("user", "Hi"), "Hi"]))
+    assert heard(server.requests[-1]) == [("user", "Hi")] * 2
+
+
+def test_a_tool_reads_the_runs_id_and_state(server):
+    server.script(Reply(calls=[("whoami", "{}")]), Reply("Done."))
+    run = nodes.stateful.submit("u7")
+    assert answer(run).agent_response.messages[1].text == f"u7 in {run.id}"
+
+
+def test_the_next_agent_hears_the_answer_but_not_the_tool_calls(server):
+    server.script(Reply(calls=[WEATHER_CALL]), Reply("A coat."), Reply("Agreed."))
+    assert answer(nodes.chain.submit("Cold?")).text == "Agreed."
+    assert heard(server.requests[-1]) == [("user", "Cold?"), ("user", "a: A coat.")]
+
+
+def test_a_join_of_agents_hears_each_message_once_in_source_order(server):
+    server.respond = lambda request: Reply(request["messages"][0]["content"].upper())
+    assert answer(nodes.diamond.submit("Go")).text == "D"
+    assert [text for _, text in heard(server.requests[-1])] == ["Go", "a: A", "b: B", "c: C"]
+
+
+def test_a_mapper_starts_afresh_for_each_item(server):
+    server.respond = lambda request: Reply("+".join(text for _, text in heard(request)))
+    assert answer(nodes.mapped.submit("x y z")) == ["x", "y", "z"]
+
+
+def test_a_node_needs_an_agent_with_a_name_and_an_input_that_it_can_read():
+    with pytest.raises(InvalidWorkflow, match=r"Agent\(name=\)"):
+        WorkflowBuilder(start_executor=Agent(ScriptedChatClient([]))).build()
+    with pytest.raises(InvalidWorkflow, match="needs an Agent"):
+        AgentExecutor(ScriptedChatClient([]), id="a")
+
+    @executor
+    def count(text: str) -> int:
+        return len(text)
+
+    with pytest.raises(InvalidWorkflow, match="int"):
+        WorkflowBuilder(start_executor=count).add_edge(count, nodes.b).build()
