@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo test lint lock redis
+.PHONY: demo test test-model lint lock redis
 
 demo: $(INSTALLED) redis
 	$(BIN)/flowq demo
@@ -10,6 +10,11 @@ demo: $(INSTALLED) redis
 test: lint redis
 	.ci/tools
 	$(BIN)/pytest -n 3 --dist loadfile
+
+# Needs micromamba. Runs an agent against a real model, which the first run puts into .tools/.
+test-model: $(INSTALLED) redis
+	tests/agents/install_model.sh
+	$(BIN)/pytest tests/agents/real_model.py
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

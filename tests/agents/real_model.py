@@ -1,0 +1,62 @@
+"""`make test-model`: the weather workflow against llama.cpp. It asserts shapes, not answers."""
+
+import importlib
+import json
+
+import pytest
+
+from tests.agents.calls import tree
+from tests.support.programs import ROOT, free_ports, serving
+
+
+@pytest.fixture
+def model():
+    [port] = free_ports(1)
+    command = ["nice", ROOT / ".tools/llama/bin/llama-server", "--jinja", "--log-disable"]
+    command += ["--model", ROOT / ".tools/smollm2-135m.gguf", "--threads", "1", "--temp", "0"]
+    command += [
+        "--ctx-size",
+        "2048",
+        "--predict",
+        "200",
+        "--host",
+        "127.0.0.1",
+        "--port",
+        str(port),
+    ]
+    with serving(command, f"http://127.0.0.1:{port}/health"):
+        yield {"OPENAI_MODEL": "smollm2", "OPENAI_BASE_URL": f"http://127.0.0.1:{port}/v1"}
+
+
+def test_a_real_model_calls_the_tool_and_streams_its_advice(model, fleet, collector, monkeypatch):
+    for name, value in model.items():
+        monkeypatch.setenv(name, value)
+    workflow = importlib.import_module("workers.weather").workflow
+    fleet.start_worker(env=model | collector.env() | {"FLOWQ_IMPORTS": "workers"})
+
+    run = workflow.submit("What should I wear in Suzhou?", stream=True)
+    chunks = [event.data.text for event in run.events() if event.type == "data"]
+    [response] = run.result().get_outputs()
+
+    asked, result, _ = response.agent_response.messages
+    assert [(c.name, [*json.loads(c.arguments)]) for c in asked.tool_calls] == [
+        ("get_weather", ["city"])
+    ]
+    assert "raining" in result.text
+    assert len(chunks) > 1
+    assert "".join(chunks) == asked.text + response.text
+    usage = response.agent_response.usage
+    assert min(usage.input_tokens, usage.output_tokens) > 0
+
+    spans = collector.trace(run.trace_id, lambda spans: len(spans) >= 7)
+    assert tree(spans) == [
+        ("invoke_agent MyAgent", "executor.process MyAgent"),
+        ("chat smollm2", "invoke_agent MyAgent"),
+        ("execute_tool get_weather", "invoke_agent MyAgent"),
+        ("chat smollm2", "invoke_agent MyAgent"),
+    ]
+
+    def counted():
+        return sum(point.sum for point in collector.points("gen_ai.client.token.usage"))
+
+    collector.wait(lambda: counted() == usage.input_tokens + usage.output_tokens)
