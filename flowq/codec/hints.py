@@ -66,6 +66,7 @@ def substitute(annotation: Any, given: dict[Any, Any]) -> Any:
 
 
 def union(members: typing.Sequence[Any]) -> Any:
+    members = [member for member in members if member is not Never]
     return Union[tuple(members)] if members else Never  # noqa: UP007
 
 

@@ -85,6 +85,10 @@ class Inbox:
         self._mailboxes: dict[bytes, list[Mailbox]] = {}
         self._subscription: Subscription | None = None
 
+    @property
+    def has_readers(self) -> bool:
+        return bool(self._mailboxes)
+
     @contextmanager
     def mailbox(self, run_id: str) -> Iterator[Mailbox]:
         if self._subscription is None:
@@ -115,3 +119,4 @@ class Inbox:
     def close(self) -> None:
         if self._subscription:
             self._subscription.close()
+        self._alert_all()

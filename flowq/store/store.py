@@ -3,6 +3,7 @@
 import asyncio
 import os
 from collections.abc import AsyncGenerator, Callable
+from contextlib import suppress
 from typing import Any
 
 from flowq import settings as configuration
@@ -36,16 +37,21 @@ class Store:
     @classmethod
     def shared(cls) -> "Store":
         """The running loop's store for clients, which closes with the loop."""
-        loop, settings = asyncio.get_running_loop(), configuration.current()
+        loop = asyncio.get_running_loop()
         store = _shared.get(loop)
-        if store is None or store.link.settings is not settings:
-            if store:
-                store.close()
-            store = _shared[loop] = cls(settings)
+        if store is None:
+            store = _shared[loop] = cls(configuration.current())
             # The one thing that a loop cleans up by itself is a suspended async generator.
             store._closer = store._close_with(loop)
             next(store._closer.asend(None).__await__(), None)
         return store
+
+    def _retire(self) -> None:
+        """The settings have changed. Those who wait here go on, unless their Redis is gone."""
+        if self.inbox.has_readers and not self.link.settings.private:
+            asyncio.get_running_loop().call_later(1, self._retire)
+        else:
+            self.close()
 
     async def _close_with(self, loop: asyncio.AbstractEventLoop) -> AsyncGenerator[None, None]:
         try:
@@ -62,11 +68,12 @@ def _forget_parents_stores() -> None:
     _shared.clear()
 
 
-def _close_outdated() -> None:
-    for loop, store in list(_shared.items()):
-        if not loop.is_closed():
-            loop.call_soon_threadsafe(store.close)
+def _retire_all() -> None:
+    while _shared:
+        loop, store = _shared.popitem()
+        with suppress(RuntimeError):  # its loop is closed
+            loop.call_soon_threadsafe(store._retire)
 
 
 os.register_at_fork(after_in_child=_forget_parents_stores)
-configuration.on_change.append(_close_outdated)
+configuration.on_change.append(_retire_all)

@@ -4,7 +4,7 @@ import asyncio
 import random
 from typing import Any
 
-from flowq import FunctionExecutor, WorkflowContext
+from flowq import FunctionExecutor, WorkflowBuilder, WorkflowContext
 
 
 def echo(id, **options):
@@ -44,3 +44,10 @@ def outputs(run, timeout=30):
 def ran(run):
     """The executors whose steps committed, in order. The run must end."""
     return [event.executor_id for event in run.events() if event.type == "executor_completed"]
+
+
+def alone(function=None, **options):
+    """Decorates a handler into a workflow of that one executor, named after it."""
+    if function is None:
+        return lambda function: alone(function, **options)
+    return WorkflowBuilder(start_executor=FunctionExecutor(function, **options)).build()

@@ -1,0 +1,241 @@
+"""What the builder and the options refuse. No Redis is involved."""
+
+import threading
+from dataclasses import dataclass
+
+import pytest
+
+from flowq import (
+    Case,
+    Default,
+    Executor,
+    Failed,
+    FunctionExecutor,
+    InvalidInput,
+    InvalidWorkflow,
+    Limit,
+    Retry,
+    RetryAfter,
+    WorkflowBuilder,
+    WorkflowContext,
+    WorkflowExecutor,
+    executor,
+    handler,
+)
+from flowq.graph.catalog import Catalog
+from tests.support.shapes import echo
+
+
+def takes(id, message, returns=None, **options):
+    def function(given):
+        pass
+
+    function.__annotations__ = {"given": message, "return": returns}
+    return FunctionExecutor(function, id, **options)
+
+
+def starting(first, **options):
+    return WorkflowBuilder(start_executor=first, **options)
+
+
+def refused(builder, pattern):
+    with pytest.raises(InvalidWorkflow, match=pattern):
+        builder.build()
+
+
+def test_two_executors_cannot_share_an_id():
+    first = echo("a")
+    refused(starting(first).add_edge(first, echo("a")), "Two executors have the id 'a'")
+
+
+def test_an_edge_cannot_be_added_twice():
+    a, b = echo("a"), echo("b")
+    refused(starting(a).add_edge(a, b).add_fan_out_edges(a, [b]), "'a' -> 'b' is there 2 times")
+
+
+def test_every_executor_must_be_reachable():
+    a, b, c = echo("a"), echo("b"), echo("c")
+    refused(starting(a).add_edge(b, c), "No path leads from 'a' to 'b', 'c'")
+    refused(starting(a, output_from=[b]), "No path leads from 'a' to 'b'")
+
+
+def test_an_edge_whose_types_cannot_match_names_both_ends_and_types():
+    a, b = takes("a", str, int), takes("b", str)
+    refused(starting(a).add_edge(a, b), "'a' sends int, and 'b' needs str")
+
+
+def test_a_joins_target_must_take_a_list_of_what_its_sources_send():
+    a = takes("a", str, int)
+    refused(starting(a).add_fan_in_edges([a], takes("b", int)), r"Declare .* list\[int\]")
+    refused(starting(a).add_fan_in_edges([a], takes("b", list[str])), "'b' needs str")
+
+
+def test_a_declared_type_must_be_one_that_can_be_carried():
+    class Connection:
+        pass
+
+    refused(starting(takes("a", Connection)), "Executor 'a'.*Connection")
+
+
+def test_an_attribute_must_be_one_that_can_be_carried():
+    class Locked(Executor):
+        def __init__(self):
+            super().__init__("locked")
+            self.lock = threading.Lock()
+
+        @handler
+        async def handle(self, message: int) -> None: ...
+
+    refused(starting(Locked()), r"'locked'.*self\.lock.*flowq\.resource")
+
+
+def test_postponed_annotations_may_name_a_class_of_the_enclosing_function():
+    @dataclass
+    class Page:
+        number: int
+
+    @executor
+    async def read(page: "Page", ctx: "WorkflowContext[list[Page]]") -> "None": ...
+
+    assert starting(read).build().start_node.accepts is Page
+
+
+def test_an_annotation_that_cannot_be_read_says_how_to_give_the_type():
+    refused(starting(takes("a", "Missing")), "'Missing'.*input=")
+
+
+def test_types_given_as_options_replace_the_annotations():
+    a = FunctionExecutor(lambda message, ctx: None, "a", input=str, output=int)
+    workflow = starting(a).build()
+    with pytest.raises(InvalidInput, match=r"The input is int, but 'a', .* takes str"):
+        workflow.submit(5)
+
+
+@pytest.mark.parametrize("function", [lambda: 0, lambda a, b, c: 0, lambda a, *, b: 0])
+def test_a_handler_must_take_a_message_and_perhaps_a_context(function):
+    refused(starting(FunctionExecutor(function, "a")), r"must take \(message\) or \(message, ctx\)")
+
+
+def test_an_executor_needs_exactly_one_handler_per_type():
+    class Twice(Executor):
+        @handler
+        async def one(self, message: int) -> None: ...
+
+        @handler
+        async def two(self, message: int) -> None: ...
+
+    refused(starting(Twice("twice")), "two handlers for int")
+    refused(starting(Executor("none")), "'none' has no handler")
+
+
+def test_a_plain_function_is_not_an_executor():
+    with pytest.raises(InvalidWorkflow, match="Decorate a function with @executor"):
+        starting(len)
+
+
+@pytest.mark.parametrize("kinds", [[Case], [Default], [Case, Default, Default]])
+def test_a_switch_needs_cases_and_one_default(kinds):
+    cases = [Case(bool, echo("c")) if kind is Case else Default(echo("d")) for kind in kinds]
+    a = echo("a")
+    with pytest.raises(InvalidWorkflow, match="exactly one Default"):
+        starting(a).add_switch_case_edge_group(a, cases)
+
+
+def test_a_mapper_has_no_other_edges():
+    a, mapper, c = echo("a"), echo("mapper"), echo("c")
+    refused(starting(a).add_map_edges(a, mapper, c).add_edge(mapper, a), "'mapper' has other edges")
+
+
+def test_a_map_needs_a_source_that_sends_a_list():
+    a = takes("a", str, str)
+    refused(starting(a).add_map_edges(a, takes("m", str, int), echo("c")), r"needs list\[str\]")
+
+
+def test_a_collector_of_errors_must_take_them():
+    a, mapper = echo("a"), takes("m", str, int)
+    builder = starting(a).add_map_edges(a, mapper, takes("c", list[int]), on_error="collect")
+    refused(builder, r"list\[int \| Failed\]")
+
+
+def test_on_failure_must_take_a_failed():
+    refused(starting(echo("a"), on_failure=takes("alert", str)), "takes flowq.Failed")
+    assert starting(echo("a"), on_failure=takes("alert", Failed)).build().on_failure.id == "alert"
+
+
+def test_a_sub_workflow_lends_its_node_its_types():
+    child = WorkflowExecutor(starting(takes("inner", str, int)).build(), "child")
+    refused(starting(child).add_edge(child, takes("b", str)), "'child' sends int")
+
+
+def test_one_limit_name_has_one_cap():
+    a, b = (echo(f"e{n}", limit=Limit("api", concurrency=n)) for n in (1, 2))
+    refused(starting(a).add_edge(a, b), "give Limit 'api' different caps")
+
+
+@pytest.mark.parametrize(
+    ("rate", "parsed"),
+    [("10/s", (10, 1)), ("500 / min", (500, 60)), ("3/10s", (3, 10)), ("1/hours", (1, 3600))],
+)
+def test_a_rate_is_a_count_per_window(rate, parsed):
+    assert Limit("api", rate=rate).starts_per_window() == parsed
+
+
+@pytest.mark.parametrize(
+    "rate", ["10", "ten/s", "0/s", "-1/s", "1.5/s", "1/0s", "5/ms", "1/week", 10]
+)
+def test_a_rate_that_does_not_parse_is_refused_by_name(rate):
+    with pytest.raises(InvalidInput, match=f"Limit 'api' is {rate!r}"):
+        Limit("api", rate=rate)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: Retry(0),
+        lambda: Retry(2, backoff=-1),
+        lambda: Retry(2, on="ValueError"),
+        lambda: RetryAfter(float("nan")),
+        lambda: Limit("api"),
+        lambda: Limit("api", concurrency=0),
+        lambda: echo("a", timeout=0),
+        lambda: echo("a", retry=3),
+        lambda: echo("a", limit="api"),
+        lambda: echo(""),
+        lambda: starting(echo("a"), version="2"),
+        lambda: starting(echo("a"), retention=0),
+        lambda: starting(echo("a")).build().submit(1, delay=-1),
+        lambda: starting(echo("a")).build().submit(1, run_id="two\nlines"),
+        lambda: starting(echo("a")).build().submit(1, idle_timeout=5),
+        lambda: starting(echo("a")).build().submit(threading.Lock()),
+    ],
+)
+def test_an_option_that_breaks_its_rule_is_refused_at_once(make):
+    with pytest.raises(InvalidInput):
+        make()
+
+
+def test_back_off_doubles_up_to_a_cap_and_stops_with_the_attempts():
+    retry = Retry(2000, backoff=2)
+    for failures, least in [(0, 2), (1, 4), (3, 16), (1500, 600)]:
+        assert least <= retry.delay(ValueError(), failures) <= least * 1.1
+    assert retry.delay(ValueError(), 1999) is None
+
+
+def scaling(factor):
+    return starting(FunctionExecutor(lambda n: n * factor, "scale")).build()
+
+
+def test_a_workflow_built_twice_alike_is_served_once():
+    assert list(Catalog([scaling(2), scaling(2)]).workflows) == [("scale", 1)]
+
+
+def test_workflows_that_differ_only_in_a_closure_cannot_share_a_name():
+    with pytest.raises(InvalidWorkflow, match="Two different workflows are named 'scale'"):
+        Catalog([scaling(2), scaling(3)])
+
+
+def test_a_very_long_chain_builds_without_recursion():
+    chain = [echo(f"e{n}") for n in range(3000)]
+    assert (
+        len(starting(chain[0]).add_chain(chain).add_edge(chain[-1], chain[0]).build().nodes) == 3000
+    )
