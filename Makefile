@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo test test-model lint lock redis
+.PHONY: chaos demo test test-model lint lock redis
 
 demo: $(INSTALLED) redis
 	$(BIN)/flowq demo
@@ -15,6 +15,10 @@ test: lint redis
 test-model: $(INSTALLED) redis
 	tests/agents/install_model.sh
 	$(BIN)/pytest tests/agents/real_model.py
+
+# For a longer soak: make chaos CHAOS="--seeds 1 2 3 4 --runs 5000 --faults 56"
+chaos: $(INSTALLED) redis
+	$(BIN)/python -m tests.model.chaos $(CHAOS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
