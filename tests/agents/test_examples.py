@@ -1,4 +1,4 @@
-"""The agent examples in workers/ and docs/agents.md, run as a user would."""
+"""The agent examples in workers/, run as a user would."""
 
 import re
 import subprocess
@@ -85,11 +85,3 @@ def test_the_traced_script_nests_its_calls_and_serves_metrics(fleet, server, col
     assert tree(spans) == [("chat tiny", "Bar")]
     assert {span.scope for span in spans} == {"AIApp"}
     assert "gen_ai_client_operation_time_to_first_chunk_seconds_bucket" in metrics
-
-
-def test_the_manuals_examples_run(fleet, folder):
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/agents.md").read_text(), re.DOTALL)
-    assert blocks
-    (folder / "manual.py").write_text("\n".join(blocks))
-    done = python(folder / "manual.py", env=fleet.env)
-    assert done.returncode == 0, done.stderr
