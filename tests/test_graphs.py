@@ -163,6 +163,23 @@ def test_a_reachable_join_fires_once_without_a_skipped_source():
     assert outputs(lenient.submit(True)) == [["bar", "baz"]]
 
 
+def join_behind_a_stalled_join():
+    early, left, right, inner = echo("early"), echo("left"), echo("right"), echo("inner")
+    graph = builder("behind a stall", start).add_edge(start, early).add_edge(early, left)
+    graph.add_edge(start, right, lambda _: False).add_fan_in_edges([left, right], inner)
+    return graph.add_fan_in_edges([early, inner], echo("outer"), wait="reachable").build()
+
+
+behind_a_stall = join_behind_a_stalled_join()
+
+
+def test_a_reachable_join_waits_for_a_stalled_join_which_takes_the_blame():
+    run = behind_a_stall.submit(1)
+    with pytest.raises(JoinStalled, match="'inner' stalled: 'right' never sent"):
+        run.result(30)
+    assert "outer" not in ran(run)
+
+
 @executor
 async def held(name: str) -> str:
     await probe.gate(name)

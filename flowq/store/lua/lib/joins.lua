@@ -107,8 +107,8 @@ local function oldest_batch(run, id)
   return oldest
 end
 
--- A reachable join is due when it waits for no step, and for no reachable join that does not
--- also wait for it. Of those, the one with the oldest batch goes first.
+-- A reachable join is due when it waits for no step, and for no join that does not also wait
+-- for it. Of those, the one with the oldest batch goes first.
 local function next_due(run)
   local holding, waits = runs.edit(run, 'joins'), {}
   for id, join in pairs(holding) do
@@ -118,7 +118,7 @@ local function next_due(run)
   for id, others in pairs(waits) do
     local is_last_in_line = true
     for other in pairs(others) do
-      if waits[other] and not waits[other][id] then is_last_in_line = false end
+      if not (waits[other] or awaited(run, other))[id] then is_last_in_line = false end
     end
     local batch = is_last_in_line and oldest_batch(run, id) or math.huge
     if batch < due_batch then due, due_batch = id, batch end
@@ -138,8 +138,9 @@ end
 function joins.stalled(run)
   if (run.head.joining or 0) == 0 then return nil end
   local id, id_batch = nil, math.huge
-  for candidate in pairs(runs.edit(run, 'joins')) do
-    local batch = oldest_batch(run, candidate)
+  for candidate, join in pairs(runs.edit(run, 'joins')) do
+    -- A reachable join that is still holding waits for one that is not.
+    local batch = join.reachable and math.huge or oldest_batch(run, candidate)
     if batch < id_batch then id, id_batch = candidate, batch end
   end
   local planned, missing = runs.plan(run).joins[id], {}
