@@ -1,0 +1,112 @@
+"""Runs random workflows while workers, Redis and the network fail, and checks every result.
+
+The seed fixes the workflows, the runs and the order of faults, but not the instant of each.
+"""
+
+import argparse
+import asyncio
+import random
+import shutil
+import sys
+import tempfile
+import time
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tests.model.cases import SEED_VARIABLE, cases
+from tests.model.checker import check
+from tests.model.driver import Driver
+from tests.model.faults import Saboteur, schedule
+from tests.support.fleet import Fleet, RedisServer
+from tests.support.proxy import Proxy
+
+_DURABLE = ("--appendonly", "yes", "--appendfsync", "always")
+
+
+@dataclass
+class Report:
+    problems: list[str] = field(default_factory=list)
+    counts: Counter = field(default_factory=Counter)
+    faults: Counter = field(default_factory=Counter)
+
+    def add(self, other):
+        self.problems += other.problems
+        self.counts += other.counts
+        self.faults += other.faults
+
+    def __str__(self):
+        counts = ", ".join(f"{count:,} {name}" for name, count in self.counts.items())
+        faults = ", ".join(f"{count} {name}" for name, count in sorted(self.faults.items()))
+        return (
+            f"{counts}\n  {self.faults.total()} faults: {faults}\n  {len(self.problems)} problems"
+        )
+
+
+def soak(folder, seed, runs, faults, *, lease_seconds=2):
+    """`faults` are (fault, target) pairs, which are spread evenly among the runs."""
+    server, report = RedisServer(folder, *_DURABLE), Report()
+    with Proxy(server.port) as proxy:
+        options = {"server": server, "lease_seconds": lease_seconds, "redis_url": proxy.url}
+        with Fleet(folder, ["tests.model.served"], **options) as fleet:
+            saboteur = Saboteur(fleet, proxy, lease_seconds, {SEED_VARIABLE: str(seed)})
+            played = asyncio.run(_play(cases(seed, runs), faults, saboteur, report))
+            report.problems += saboteur.problems + check(played, server.client)
+            logs = fleet.logs()
+    report.faults = saboteur.struck
+    report.counts = Counter(
+        {
+            "runs": len(played),
+            "executor steps": sum(case.expected.seen["step"] for case, _ in played),
+            "stalled as they must": sum(outcome.end == "JoinStalled" for _, outcome in played),
+            "resumed": sum(bool(o.failures or o.cancellations) for _, o in played),
+            "steps lost with a worker": logs.count("was lost"),
+            "stale attempts refused": logs.count("Its work is discarded"),
+        }
+    )
+    return report
+
+
+async def _play(cases, faults, saboteur, report):
+    driver, parts = Driver(), len(faults) + 1
+    shares = [cases[i * len(cases) // parts : (i + 1) * len(cases) // parts] for i in range(parts)]
+    await saboteur.start_workers()
+    try:
+        for share, (fault, target) in zip(shares, faults, strict=False):
+            await driver.start(share[:-5])
+            await saboteur.wait_for(target)
+            # Kept back, so that the fault finds runs in flight however long that wait was.
+            await driver.start(share[-5:])
+            await saboteur.strike(fault, target)
+            if not driver.in_flight:
+                report.problems.append(f"{fault} struck an idle fleet. Use more runs.")
+        await driver.start(shares[-1])
+    except TimeoutError as error:
+        report.problems.append(str(error))
+    await saboteur.heal()
+    return await driver.finish()
+
+
+def main():
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter
+    )
+    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2], help="one soak for each")
+    parser.add_argument("--runs", type=int, default=2500, help="for each seed")
+    parser.add_argument("--faults", type=int, default=30, help="for each seed")
+    options, total, began = parser.parse_args(), Report(), time.monotonic()
+    for seed in options.seeds:
+        folder = Path(tempfile.mkdtemp(prefix="flowq-chaos-"))
+        report = soak(folder, seed, options.runs, schedule(random.Random(seed), options.faults))
+        print(f"Seed {seed}: {report}", *report.problems[:30], sep="\n    ", flush=True)
+        if report.problems:
+            print(f"  The workers' logs and Redis's data are in {folder}", flush=True)
+        else:
+            shutil.rmtree(folder)
+        total.add(report)
+    print(f"In all, in {time.monotonic() - began:.0f} s: {total}")
+    return bool(total.problems)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,126 @@
+"""A checker that cannot fail proves nothing, so these break each promise on purpose."""
+
+import signal
+
+import pytest
+
+from flowq import WorkflowBuilder, WorkflowContext, codec, executor
+from flowq.store.keys import Keys
+from flowq.store.scripts import packer, unpack
+from tests.model.cases import Case
+from tests.model.checker import check
+from tests.model.driver import play
+from tests.model.plans import Node, Output, Plan, Split, Token, token
+from tests.model.workflows import build
+from tests.support import probe
+from tests.support.fleet import eventually
+
+key = Keys("")
+
+NODES = [Node("0", True, copies=(2,)), Node("1", True, tallies=True)]
+CHAIN = Plan("chain", {node.id: node for node in NODES}, [Split("edge", "0", ["1"])])
+CASE = Case("victim", CHAIN, [token(1)])
+RUN = key("run", CASE.id)
+chain = build(CHAIN)
+
+
+def problems(fleet, case=CASE, **options):
+    return "\n".join(check(play([case], **options), fleet.redis.client, patience=0))
+
+
+def edit(client, field, change):
+    client.hset(RUN, field, packer().pack(change(unpack(client.hget(RUN, field)))))
+
+
+def with_outputs(count):
+    return lambda head: head | {b"outputs": count}
+
+
+def double_an_output(client):
+    client.hset(RUN, "o:4", client.hget(RUN, "o:3"))
+    edit(client, "head", with_outputs(4))
+
+
+def swap_two_outputs(client):
+    client.hset(
+        RUN, mapping=dict(zip(("o:2", "o:3"), client.hmget(RUN, "o:3", "o:2"), strict=True))
+    )
+
+
+DAMAGE = {
+    "doubled output": (double_an_output, "outputs of '1'"),
+    "lost output": (lambda c: edit(c, "head", with_outputs(2)), "outputs of '1'"),
+    "outputs out of order": (swap_two_outputs, "outputs of '1'"),
+    "lost update": (lambda c: c.hset(RUN, "v:total", codec.encode(0)), "its total should be"),
+    "no expiry": (lambda c: c.persist(key("log", CASE.id)), "log:victim has no expiry"),
+    "listed for ever": (lambda c: c.delete(key("expiry")), "of which 0 will expire"),
+    "held lane": (lambda c: c.hset(RUN, "l:x:1", 4), "has leftovers: ['l:x:1']"),
+    "unused large value": (lambda c: c.hset(RUN, "b:9", "?"), "keeps large values ['9']"),
+    "held lease": (lambda c: c.hset(key("lease", "gone"), "1.1", "?"), "lease:gone is left"),
+    "held slot": (lambda c: c.sadd(key("holders", "slots"), "?"), "holders:slots is left"),
+    "pending timer": (lambda c: c.zadd(key("timers"), {"run:victim": 9e15}), "timers is left"),
+}
+
+
+@pytest.fixture
+def finished(workers):
+    """A sound run of the case. Playing it again only reads its result."""
+    client = workers.redis.client
+    assert problems(workers) == ""
+    yield workers
+    client.delete(key("lease", "gone"), key("holders", "slots"), key("timers"))
+    client.delete(RUN, key("log", CASE.id))
+
+
+@pytest.mark.parametrize(("damage", "finding"), DAMAGE.values(), ids=DAMAGE)
+def test_damage_to_a_finished_run_is_found(finished, damage, finding):
+    damage(finished.redis.client)
+    assert finding in problems(finished)
+
+
+def test_a_deleted_message_is_found_as_a_stuck_run(fleet):
+    chain.submit(CASE.inputs[0], run_id=CASE.id)
+    assert fleet.redis.client.delete(*key.step_lists("flowq", "chain@1")) == 1
+    fleet.start_worker()
+    chain.submit(token(2)).result(30)
+
+    found = problems(fleet, patience=0.5)
+
+    assert "victim: should be completed, but is stuck" in found
+    assert "victim: has open steps" in found
+
+
+LONE = Plan("lone", {"0": Node("0", True)})
+
+
+@executor(id="0")
+async def held_by_attempt(message: Token, ctx: WorkflowContext[None, Output]):
+    probe.mark("began")
+    await probe.gate(ctx.attempt)
+    [output], _, _ = LONE.nodes["0"].react(message, None)
+    await ctx.yield_output(Output(*output, ctx.attempt))
+
+
+lone = WorkflowBuilder(name=LONE.name, start_executor=held_by_attempt).build()
+
+
+@pytest.mark.parametrize("is_fenced", [True, False], ids=["fenced", "unfenced"])
+def test_a_commit_past_the_fence_is_found(fleet, is_fenced):
+    case = Case("victim", LONE, [token(1)])
+    fleet.imports += [] if is_fenced else ["tests.model.unfenced"]
+    sleeper = fleet.start_worker(env={"FLOWQ_LEASE_SECONDS": "1"})
+    run = lone.submit(case.inputs[0], run_id=case.id)
+    eventually(lambda: probe.marks("began"))
+    sleeper.signal(signal.SIGSTOP)
+    fleet.start_worker(env={"FLOWQ_LEASE_SECONDS": "3"})
+    eventually(lambda: len(probe.marks("began")) == 2)
+
+    probe.open_gate(1)
+    sleeper.signal(signal.SIGCONT)
+    if is_fenced:
+        sleeper.wait_for_log("Its work is discarded")
+        probe.open_gate(2)
+    run.result(30)
+
+    stale = ["victim: attempt 1 committed while attempt 2 held the lease"]
+    assert check(play([case]), fleet.redis.client) == ([] if is_fenced else stale)

@@ -1,0 +1,41 @@
+import random
+from collections import Counter
+
+from tests.model.cases import SEED_VARIABLE, cases
+from tests.model.checker import by_channel, check
+from tests.model.driver import play
+
+SEED, RUNS = 1, 300
+
+FEATURES = {
+    *("edge", "fan-out", "condition", "switch", "selection", "address", "multiple sends", "lap"),
+    *("full join", "partial join", "partial join in a loop", "stall", "memory", "update_state"),
+    *("map", "empty map", "child", "child map", "collected item", "collected child", "delay"),
+    *("request: person", "request: timeout", "flaky", "busy", "broken", "poisoned"),
+    *("limit: slots", "limit: rate", "limit: children"),
+}
+
+
+def test_the_cases_use_every_feature():
+    seen = sum((case.expected.seen for case in cases(SEED, RUNS)), Counter())
+    assert {feature for feature in FEATURES if seen[feature] < 3} == set()
+
+
+def test_no_schedule_changes_what_is_expected_of_a_case():
+    def results(case, schedule):
+        run = case.interpret(random.Random(schedule))
+        return [by_channel(case.plan, turn) for turn in run.turns], run.total, run.batches_left
+
+    for case in (case for seed in range(5) for case in cases(seed, 100)):
+        assert results(case, 1) == results(case, 2) == results(case, 3), case.id
+
+
+def test_random_workflows_on_two_workers_match_the_interpreter(fleet):
+    fleet.imports = ["tests.model.served"]
+    fleet.start_workers(2, env={SEED_VARIABLE: str(SEED)})
+
+    played = play(cases(SEED, RUNS))
+
+    assert check(played, fleet.redis.client) == []
+    assert any(outcome.failures for _, outcome in played)
+    assert any(outcome.cancellations for _, outcome in played)
