@@ -1,6 +1,8 @@
 """What a reader of a run sees: its events and its state."""
 
+from collections.abc import Callable, Sequence
 from enum import StrEnum
+from functools import partial
 from typing import Any, Self
 
 import msgpack
@@ -61,6 +63,8 @@ class WorkflowEvent:
     """For `request_info`."""
     worker: str | None = None
     """For `executor_invoked`."""
+    source_executor_ids: Sequence[str] = ()
+    """For `executor_invoked`: who sent its message."""
     details: RunFailed | None = None
     """For `failed` and `executor_failed`, where it is also the data."""
     map_id: int | None = None
@@ -81,15 +85,20 @@ class WorkflowEvent:
     def data(self) -> Any:
         """Decoded on first use, so a reader needs only the classes that it looks at."""
         if self._payload is not None:
-            if self.type in ("executor_invoked", "executor_completed"):
-                as_list, payloads = msgpack.unpackb(self._payload)
-                self._data = (
-                    [*map(codec.decode, payloads)] if as_list else codec.decode(payloads[-1])
-                )
-            else:
-                self._data = codec.decode(self._payload)
-            self._payload = None
+            self._data, self._payload = self._decode(self._payload, codec.decode), None
         return self._data
+
+    def outline(self) -> Any:
+        """The data for display, where its classes are not loaded: each record as a dict."""
+        if self._payload is None:
+            return self._data
+        return self._decode(self._payload, partial(codec.decode, outline=True))
+
+    def _decode(self, payload: bytes, decode: Callable[[bytes], Any]) -> Any:
+        if self.type not in ("executor_invoked", "executor_completed"):
+            return decode(payload)
+        as_list, payloads = msgpack.unpackb(payload)
+        return [*map(decode, payloads)] if as_list else decode(payloads[-1])
 
     @property
     def source_executor_id(self) -> str | None:
@@ -114,7 +123,8 @@ class WorkflowEvent:
             case "status":
                 event.state = STATE_OF_STATUS[detail.decode()]
             case "executor_invoked":
-                event.worker = detail.decode()
+                event.worker = detail[0].decode()
+                event.source_executor_ids = [source.decode() for source in detail[1]]
             case "executor_completed":
                 event.map_id = detail
             case "map_started":

@@ -92,6 +92,14 @@ def _prepare(graph: Graph) -> _Prepared:
     return _prepared[graph]
 
 
+def _nonce(origin: Origin) -> str:
+    return f"{origin.seed & 0xFFFFFFFF:x}"
+
+
+def child_run_id(parent: Meta, step: int) -> str:
+    return f"{parent.run_id}/{_nonce(Origin(*parent.trace))}.{step}"
+
+
 def new_run(
     graph: Graph,
     run_id: str,
@@ -114,7 +122,7 @@ def new_run(
     start: Start = {
         "id": keys.escape(run_id),
         "flow": prepared.flow,
-        "nonce": f"{origin.seed & 0xFFFFFFFF:x}",
+        "nonce": _nonce(origin),
         "meta": meta.pack(),
         "plan": prepared.plan,
         "digest": codec.digest(payload),

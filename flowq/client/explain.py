@@ -3,11 +3,13 @@
 import shlex
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Literal
 
 from flowq.errors import NotFound
 from flowq.graph.options import DEFAULT_QUEUE
+from flowq.printable import printable
 from flowq.store import Store
 from flowq.store.fleet import Survey
 from flowq.store.keys import unescape
@@ -19,6 +21,8 @@ Kind = Literal[
 ]  # fmt: skip
 
 _MOST_OF_A_KIND = 5
+_MOST_SOURCES = 10
+_LONGEST_MESSAGE = 300
 
 
 @dataclass(frozen=True)
@@ -60,7 +64,7 @@ def duration(seconds: float) -> str:
     for unit, size in (("days", 86400), ("h", 3600), ("min", 60)):
         if seconds >= 2 * size:
             return f"{seconds / size:.0f} {unit}"
-    return f"{seconds:.1f} s"
+    return f"{seconds:.1f} s" if seconds >= 1 else f"{seconds * 1000:.0f} ms"
 
 
 def how_to_serve(queue: str, workflow: str | None, version: int | None) -> str:
@@ -71,23 +75,50 @@ def how_to_serve(queue: str, workflow: str | None, version: int | None) -> str:
     )
 
 
-async def explain(store: Store, run_id: str, survey: Survey | None = None) -> Explanation:
-    snapshot = (await store.runs.watch(run_id)).snapshot
-    summary, waits = _summary(run_id, snapshot), []
+async def explain(store: Store, run_id: str) -> Explanation:
+    return await explanation_of(store, (await store.runs.watch(run_id)).snapshot)
+
+
+async def explanation_of(store: Store, snapshot: Snapshot) -> Explanation:
+    run_id, waits = snapshot.meta.run_id, []
     if snapshot.status != "completed":
-        survey = survey or await store.fleet.survey()
-        waits = await _Reading(store, snapshot, survey).waits()
-    return Explanation(run_id, snapshot.status, summary, waits)
+        waits = await waits_of(store, snapshot, await store.runs.open_steps(run_id))
+    return Explanation(run_id, snapshot.status, _summary(snapshot), waits)
 
 
-def _summary(run_id: str, snapshot: Snapshot) -> str:
-    run, error = f"Run {run_id!r} of {snapshot.meta.workflow!r}", snapshot.error
+async def waits_of(store: Store, snapshot: Snapshot, steps: list[Step]) -> list[Wait]:
+    # The fleet is read after the steps, or it might not yet list the queue that one is in.
+    return await _Reading(store, snapshot, await store.fleet.survey()).waits(steps)
+
+
+async def half_filled_joins(
+    store: Store, run_id: str, steps: list[Step]
+) -> dict[str, tuple[str, list[str]]]:
+    """The target and the missing sources of each, by its edge group."""
+    arrived = {(step.group_id, step.executor_id) for step in steps if step.place == "join"}
+    planned = await store.runs.planned_joins(run_id) if arrived else {}
+    return {
+        group: (target, missing)
+        for group, (target, sources) in planned.items()
+        if (missing := [each for each in sources if (group, each) not in arrived]) != sources
+    }
+
+
+def brief(error_type: str, message: str) -> str:
+    """An error on one line."""
+    cut = "..." if len(message) > _LONGEST_MESSAGE else ""
+    return printable(f"{error_type}: {message[:_LONGEST_MESSAGE]}{cut}" if message else error_type)
+
+
+def _summary(snapshot: Snapshot) -> str:
+    run, error = f"Run {snapshot.meta.run_id!r} of {snapshot.meta.workflow!r}", snapshot.error
     if not snapshot.stopped:
         return f"{run} {'has' if snapshot.status == 'completed' else 'is'} {snapshot.status}."
     why = "was cancelled."
     if error:
-        why = f"failed in {error.executor_id!r} with {error.type}: {error.message}"
-    return f"{run} {why}" + ("" if snapshot.has_ended else " It halts after its steps in flight.")
+        where = f" in {error.executor_id!r}" if error.executor_id else ""
+        why = f"failed{where} with {brief(error.type, error.message)}"
+    return f"{run} {why}" + ("" if snapshot.has_ended else " (It halts after its steps in flight.)")
 
 
 class _Reading:
@@ -95,16 +126,15 @@ class _Reading:
         self._store = store
         self._snapshot = snapshot
         self._survey = survey
-        self._run_id = snapshot.meta.run_id
 
-    async def waits(self) -> list[Wait]:
-        steps = await self._store.runs.open_steps(self._run_id)
+    async def waits(self, steps: list[Step]) -> list[Wait]:
         waits = [self._of_step(step) for step in steps if step.place not in ("join", "child")]
         children = [step for step in steps if step.place == "child"]
         waits += [
             await self._of_child(step, i < _MOST_OF_A_KIND) for i, step in enumerate(children)
         ]
-        waits += await self._of_joins([step for step in steps if step.place == "join"])
+        joins = await half_filled_joins(self._store, self._snapshot.meta.run_id, steps)
+        waits += [_of_join(*join) for join in joins.values()]
         if self._snapshot.status == "idle":
             waits.append(Wait("input", None, "The session waits for send() or close()."))
         return waits
@@ -138,8 +168,8 @@ class _Reading:
             return "timer", f"is delayed for another {due}."
         if step.place == "backoff" and (error := step.last_error):
             return "retry", (
-                f"makes attempt {step.attempt} in {due}. The last failed with {error.type}: "
-                f"{error.message:.200}"
+                f"makes attempt {step.attempt} in {due}. "
+                f"The last failed with {brief(error.type, error.message)}"
             )
         if step.place == "limit":
             name = unescape((step.blocked_by or "").partition(":")[0])
@@ -159,30 +189,14 @@ class _Reading:
 
     async def _of_child(self, step: Step, in_depth: bool) -> Wait:
         child_id, inner = unescape(step.child or ""), []
-        try:
-            inner = (await explain(self._store, child_id, self._survey)).waits if in_depth else []
-        except NotFound:
-            inner = []
-        return Wait(
-            "child",
-            step.executor_id,
-            f"{step.executor_id!r} waits for child run {child_id!r}.",
-            inner,
-        )
+        if in_depth:
+            with suppress(NotFound):
+                inner = (await explain(self._store, child_id)).waits
+        text = f"{step.executor_id!r} waits for child run {child_id!r}."
+        return Wait("child", step.executor_id, text, inner)
 
-    async def _of_joins(self, batches: list[Step]) -> list[Wait]:
-        if not batches:
-            return []
-        arrived = {(batch.group_id, batch.executor_id) for batch in batches}
-        waits = []
-        for group, (target, sources) in (
-            await self._store.runs.planned_joins(self._run_id)
-        ).items():
-            missing = [source for source in sources if (group, source) not in arrived]
-            if len(missing) < len(sources):
-                named = ", ".join(map(repr, missing[:10]))
-                more = f" and {len(missing) - 10} more" if len(missing) > 10 else ""
-                waits.append(
-                    Wait("join", target, f"The join into {target!r} waits for {named}{more}.")
-                )
-        return waits
+
+def _of_join(target: str, missing: list[str]) -> Wait:
+    named = ", ".join(map(repr, missing[:_MOST_SOURCES]))
+    more = f" and {len(missing) - _MOST_SOURCES:,} more" if missing[_MOST_SOURCES:] else ""
+    return Wait("join", target, f"The join into {target!r} waits for {named}{more}.")

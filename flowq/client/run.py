@@ -9,7 +9,7 @@ from flowq.client.async_run import AsyncRun, AsyncTurn, state_of
 from flowq.client.explain import Explanation
 from flowq.client.results import WorkflowRunResult
 from flowq.errors import InvalidInput, NewerFormat, NotFound, check_count
-from flowq.events import STATE_OF_STATUS, WorkflowEvent, WorkflowRunState
+from flowq.events import STATE_OF_STATUS, WorkflowEvent, WorkflowRunState, failure
 from flowq.store import Store
 from flowq.store.records import Meta, Snapshot
 from flowq.store.runs import STATUSES
@@ -92,6 +92,7 @@ class ListedRun(Run):
         self.version = snapshot.meta.version
         self.submitted = datetime.fromtimestamp(snapshot.created, UTC)
         self.state = state_of(snapshot)
+        self.error = failure(self.id, snapshot.error) if snapshot.error else None
         self.phase = snapshot.status
         """running, paused, idle, completed, failed or cancelled."""
 

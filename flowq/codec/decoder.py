@@ -1,12 +1,13 @@
 """Bytes to values."""
 
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
-from flowq.codec.annotations import Node, from_node
+from flowq.codec.annotations import Node, find_or_placeholder, from_node
 from flowq.codec.kinds import kind_of
 from flowq.codec.standard import STANDARD
-from flowq.codec.wire import Build, Kind, Tag, corrupt, unpack
+from flowq.codec.wire import UNSET, Build, Kind, Tag, corrupt, unpack
 from flowq.errors import UnreadableValue
 
 
@@ -24,14 +25,17 @@ class _NotNative(Exception):
 _STANDARD_MARKERS = {(int(kind.tag), b""): _Marker(kind.builder(())) for kind in STANDARD.values()}
 
 
-def decode(payload: bytes) -> Any:
-    """Return the value that `encode` stored. Any other bytes raise only UnreadableValue."""
+def decode(payload: bytes, *, outline: bool = False) -> Any:
+    """Return the value that `encode` stored. Any other bytes raise only UnreadableValue.
+
+    An `outline` is for display and needs no class: a record comes as a dict of its fields.
+    """
     try:
         try:
             return unpack(payload, ext_hook=_stop)
         except _NotNative:
             pass
-        return _decode_marked(payload)
+        return _decode_marked(payload, _outline_marker if outline else _class_marker)
     except UnreadableValue:
         raise
     except Exception as error:
@@ -42,7 +46,7 @@ def _stop(code: int, data: bytes) -> None:
     raise _NotNative
 
 
-def _decode_marked(payload: bytes) -> Any:
+def _decode_marked(payload: bytes, class_marker: Callable[[int, bytes], _Marker]) -> Any:
     # Classes are looked up again for each payload, since a module can be reloaded.
     markers: dict[tuple[int, bytes], _Marker] = {}
     unused = 0
@@ -52,7 +56,7 @@ def _decode_marked(payload: bytes) -> Any:
         unused += 1
         key = code, data
         if (marker := _STANDARD_MARKERS.get(key) or markers.get(key)) is None:
-            marker = markers[key] = _class_marker(code, data)
+            marker = markers[key] = class_marker(code, data)
         return marker
 
     def on_array(items: list[Any]) -> Any:
@@ -79,6 +83,25 @@ def _class_marker(code: int, data: bytes) -> _Marker:
             "is not in this process. Deploy the same class, and any register_type call, everywhere."
         )
     return _marker_for(kind, stored)
+
+
+class _Fields(dict[str, Any]):
+    """Hashable, since the record that it stands for may be in a set."""
+
+    __hash__ = object.__hash__  # type: ignore[assignment]
+
+
+def _outline_marker(code: int, data: bytes) -> _Marker:
+    node, stored = _parse_marker(data)
+    if code == Tag.ENUM:
+        return _Marker(lambda parts: parts[0])
+    if code in (Tag.REGISTERED, Tag.URL):
+        # Only the class knows whether what it stores is a secret.
+        name = from_node(node, find_or_placeholder).__name__
+        return _Marker(lambda parts: f"<{name}>")
+    return _Marker(
+        lambda parts: _Fields(f for f in zip(stored, parts, strict=False) if f[1] is not UNSET)
+    )
 
 
 @lru_cache(maxsize=4096)

@@ -7,14 +7,13 @@ from flowq.errors import NotFound, RunCancelled, RunFailed
 from flowq.graph.graph import Graph
 from flowq.store import Store
 from flowq.store.records import Ticket
-from flowq.submission import new_run
+from flowq.submission import child_run_id, new_run
 from flowq.telemetry.origin import Origin, mint_child
 from flowq.telemetry.spans import ExecutorSpan, RunTrace
 
 
 def child_id(ticket: Ticket) -> str:
-    nonce = ticket.lease[0].split(":")[1]
-    return f"{ticket.meta.run_id}/{nonce}.{ticket.step.n}"
+    return child_run_id(ticket.meta, ticket.step.n)
 
 
 async def start(

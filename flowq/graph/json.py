@@ -99,12 +99,12 @@ def _model_to_json(model: Any) -> Any:
     return to_json(shown | (model.model_extra or {}))
 
 
-def from_json(data: Any, annotation: Any) -> Any:
+def from_json(data: Any, annotation: Any, name: str = "input") -> Any:
     """Turn parsed JSON into a value of the type, or raise InvalidInput with the path."""
     try:
-        return _read(data, annotation, "input")
+        return _read(data, annotation, name)
     except RecursionError:
-        raise InvalidInput("input is nested too deeply. Flatten it.") from None
+        raise InvalidInput(f"{name} is nested too deeply. Flatten it.") from None
 
 
 def _read(data: Any, annotation: Any, path: str) -> Any:

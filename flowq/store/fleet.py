@@ -129,6 +129,14 @@ class Fleet:
             return {}
         return dict(re.findall(r"^(\w+):(.*?)\r?$", text.decode(), re.MULTILINE))
 
+    async def persistence(self) -> dict[str, str]:
+        """Redis's `appendfsync` and `save`, or nothing where CONFIG is not allowed."""
+        try:
+            found = await self._link.wire.call("CONFIG", "GET", "appendfsync", "save")
+        except (CommandFailed, Refused):
+            return {}
+        return {found[i].decode(): found[i + 1].decode() for i in range(0, len(found), 2)}
+
 
 def unfit(info: dict[str, str]) -> str | None:
     """Why runs would not be safe on this Redis, as far as it tells."""

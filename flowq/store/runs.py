@@ -9,7 +9,7 @@ from flowq.store.keys import escape, unescape
 from flowq.store.link import Link
 from flowq.store.records import Entry, Meta, Snapshot, Step, accepted, refusal_error
 from flowq.store.scripts import unpack
-from flowq.store.writes import Start
+from flowq.store.writes import Start, Value
 
 STATUSES = ("running", "paused", "idle", "completed", "failed", "cancelled")
 
@@ -102,7 +102,9 @@ class Runs:
         arguments = {"run": escape(run_id), "inbox": inbox, "turn": turn_id}
         return Report.read(accepted(await self._link.read.call("watch", arguments), "read", run_id))
 
-    async def follow(self, run_id: str, after: int, inbox: str) -> tuple[Snapshot, list[bytes]]:
+    async def follow(
+        self, run_id: str, after: int, inbox: str | None
+    ) -> tuple[Snapshot, list[bytes]]:
         arguments = {"run": escape(run_id), "after": after, "inbox": inbox}
         reply = accepted(await self._link.read.call("follow", arguments), "follow", run_id)
         return Snapshot.read(reply[0]), reply[1]
@@ -139,6 +141,25 @@ class Runs:
     async def open_steps(self, run_id: str) -> list[Step]:
         records = await self._link.scan(self._key("run", run_id), "s:*")
         return sorted((Step(unpack(record)) for record in records.values()), key=lambda s: s.n)
+
+    async def parent(self, run_id: str) -> str | None:
+        """The run whose `WorkflowExecutor` started this one."""
+        [head] = await self._link.fields(self._key("run", run_id), ["head"])
+        step = unpack(head).get(b"parent") if head else None
+        return unescape(step.partition(b":")[0]) if step else None
+
+    async def payloads(self, run_id: str, values: Sequence[Value]) -> list[bytes] | None:
+        """None if the run has used them up since the values were read."""
+        names = [f"b:{value}" for value in values if isinstance(value, int)]
+        large = iter(await self._link.fields(self._key("run", run_id), names))
+        found = [next(large) if isinstance(value, int) else value for value in values]
+        return None if None in found else found
+
+    async def state(self, run_id: str) -> list[bytes]:
+        """The payloads of its shared state and its executors' attributes."""
+        fields = await self._link.scan(self._key("run", run_id), "[vx]:*")
+        values = [held if name[:1] == b"v" else unpack(held)[0] for name, held in fields.items()]
+        return await self.payloads(run_id, values) or []
 
     async def _plan(self, run_id: str) -> dict[bytes, Any]:
         [plan] = await self._link.fields(self._key("run", run_id), ["plan"])

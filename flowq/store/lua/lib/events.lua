@@ -9,6 +9,7 @@ local mail = {}
 
 function events.add(run, kind, step, payload, detail)
   local head = run.head
+  if kind == 'executor_invoked' then detail = { detail, step.sources or {} } end
   local entry = pack({
     now, kind, step and steps.executor(step) or false, step and step.n or false,
     step and step.attempt or false, payload or false, detail or false,
