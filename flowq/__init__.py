@@ -40,13 +40,14 @@ from flowq.graph.resources import resource
 from flowq.local import local
 from flowq.settings import configure
 from flowq.telemetry.setup import configure_telemetry
+from flowq.viz import WorkflowViz
 from flowq.workflow import Workflow, WorkflowBuilder
 
 # fmt: off
 __all__ = [  # noqa: RUF022 (grouped by use)
     # Defining
     "executor", "FunctionExecutor", "Executor", "handler", "response_handler", "WorkflowExecutor",
-    "WorkflowBuilder", "Case", "Default", "Workflow",
+    "WorkflowBuilder", "Case", "Default", "Workflow", "WorkflowViz",
     "Retry", "Limit", "Failed", "resource", "register_type",
     # In a handler
     "WorkflowContext", "SyncWorkflowContext", "RetryAfter",

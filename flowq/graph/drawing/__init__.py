@@ -1,0 +1,1 @@
+"""Drawings of a workflow. `sketch` decides what is drawn; `dot` and `mermaid` spell it."""
