@@ -13,6 +13,16 @@ from flowq.cli.terminal import say_lines
 from flowq.errors import FlowqError
 
 _MODULE_OF_COMMAND = {
+    "submit": "submit",
+    "runs": "listing",
+    "show": "show",
+    "watch": "watch",
+    "respond": "steering",
+    "cancel": "steering",
+    "resume": "steering",
+    "draw": "draw",
+    "health": "health",
+    "check": "check",
     "demo": "demo",
 }
 

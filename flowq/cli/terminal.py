@@ -22,6 +22,7 @@ _COLOURS = {
     **dict.fromkeys(("completed", "alive"), "green"),
     "failed": "red",
 }
+_NARROWEST = 11
 _WIDER_THAN_ANY_LINE = 100_000
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
@@ -67,7 +68,7 @@ def console() -> "Console":
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[Cell]]) -> None:
-    """A terminal folds the last column first. A pipe gets each row on one line."""
+    """A terminal folds columns from the right, so ids stay whole. A pipe gets each row on one line."""
     from rich.table import Table
     from rich.text import Text
 
@@ -76,9 +77,9 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[Cell]]) -> None:
     widths = [
         max([len(header), *(row[i].cell_len for row in cells)]) for i, header in enumerate(headers)
     ]
-    has_room = sum(width + 2 for width in widths[:-1]) + 12 <= screen.width
-    for i, header in enumerate(headers, 1):
-        grid.add_column(header, overflow="fold", no_wrap=has_room and i < len(headers))
+    for i, header in enumerate(headers):
+        fits = sum(widths[: i + 1]) + 2 * i + _NARROWEST * len(headers[i + 1 :]) <= screen.width
+        grid.add_column(header, overflow="fold", no_wrap=fits)
     for row in cells:
         grid.add_row(*row)
     with screen.capture() as drawn:

@@ -1,0 +1,19 @@
+"""The command that moves a halted run on, ready to paste."""
+
+import shlex
+
+from flowq.events import WorkflowEvent
+from flowq.graph.types import describe
+
+
+def to_resume(run_id: str) -> str:
+    return shlex.join(["flowq", "resume", *_positional(run_id)])
+
+
+def to_answer(request: WorkflowEvent) -> str:
+    names = _positional(request.run_id, request.request_id or "")
+    return shlex.join(["flowq", "respond", *names, f"<{describe(request.response_type)} as JSON>"])
+
+
+def _positional(*words: str) -> list[str]:
+    return ["--", *words] if any(word.startswith("-") for word in words) else list(words)

@@ -1,0 +1,87 @@
+"""Judges a fleet. A problem keeps runs from starting, moving or being kept; a warning might."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from flowq.client.explain import duration, how_to_serve
+from flowq.store.fleet import QueueState, Survey, unfit
+
+Finding = tuple[Literal["problem", "warning"], str]
+
+_SUBMISSIONS_REFUSED_AT = 0.8
+_NEARLY_REFUSED_AT = 0.65
+
+
+@dataclass(frozen=True)
+class Server:
+    version: str
+    role: str
+    used_memory: int
+    maxmemory: int | None
+    maxmemory_policy: str
+    appendonly: bool
+    appendfsync: str | None
+    """None, like `save`, where CONFIG is not allowed."""
+    save: str | None
+
+    @classmethod
+    def read(cls, info: dict[str, str], persistence: dict[str, str]) -> "Server":
+        return cls(
+            info.get("valkey_version") or info.get("redis_version", "unknown"),
+            info.get("role", "master"),
+            int(info.get("used_memory", 0)),
+            int(info.get("maxmemory", 0)) or None,
+            info.get("maxmemory_policy", "unknown"),
+            info.get("aof_enabled") == "1",
+            persistence.get("appendfsync"),
+            persistence.get("save"),
+        )
+
+    @property
+    def fullness(self) -> float:
+        return self.used_memory / self.maxmemory if self.maxmemory else 0
+
+
+def of_redis(server: Server | None, info: dict[str, str]) -> Iterator[Finding]:
+    if server is None:
+        yield "warning", "Redis refuses INFO, so its settings are unchecked. Add +info to the ACL."
+        return
+    if why := unfit(info):
+        yield "problem", f"Runs are not safe on this Redis: {why}"
+    if server.role != "master":
+        yield "problem", "This Redis is a replica. Point FLOWQ_REDIS_URL at the primary."
+    if "err" in (info.get("aof_last_write_status"), info.get("rdb_last_bgsave_status")):
+        yield "problem", "Redis's last write to disk failed. Check its disk and its log."
+    if server.fullness > _NEARLY_REFUSED_AT:
+        yield (
+            "problem" if server.fullness > _SUBMISSIONS_REFUSED_AT else "warning",
+            f"Redis uses {server.fullness:.0%} of its maxmemory, and new runs are refused above "
+            f"{_SUBMISSIONS_REFUSED_AT:.0%}. Raise it, or shorten FLOWQ_RETENTION_SECONDS.",
+        )
+    if not server.appendonly:
+        lost = "every run" if server.save == "" else "all since its last snapshot"
+        yield "warning", f"If Redis crashes, it loses {lost}. Set `appendonly yes`."
+
+
+def of_fleet(survey: Survey, max_wait: float) -> Iterator[Finding]:
+    if not any(worker.alive for worker in survey.workers):
+        yield "problem", "No worker is alive. Start `celery -A flowq worker`."
+    for worker in survey.workers:
+        if not worker.alive:
+            yield "warning", f"Worker {worker.id} is silent. Live workers take over what it holds."
+    for queue in survey.queues:
+        if not queue.workers:
+            yield "problem", _unserved(queue)
+        elif (queue.oldest_seconds or 0) > max_wait:
+            yield (
+                "problem",
+                f"A step of {queue.workflow!r} has been in the queue {queue.queue!r} for "
+                f"{duration(queue.oldest_seconds or 0)}. Add workers, or raise their -c.",
+            )
+
+
+def _unserved(queue: QueueState) -> str:
+    if queue.workflow is None:
+        return f"No live worker serves the Celery tasks in the queue {queue.queue!r}."
+    return how_to_serve(queue.queue, queue.workflow, queue.version)

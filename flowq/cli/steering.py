@@ -1,0 +1,185 @@
+"""`flowq respond`, `flowq cancel` and `flowq resume`."""
+
+import asyncio
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, get_args
+
+import click
+
+from flowq.cli.exits import Exit, exit_for
+from flowq.cli.listing import matching, print_runs, status_option, workflow_option
+from flowq.cli.lookup import find_run, load_catalog, suggestion
+from flowq.cli.terminal import count, json_option, say, say_json
+from flowq.cli.values import TAKES_JSON, read_json
+from flowq.client.async_run import AsyncRun
+from flowq.client.run import ListedRun, Run
+from flowq.codec.annotations import NotLoaded
+from flowq.errors import Conflict, InvalidInput, NotFound
+from flowq.events import WorkflowEvent
+from flowq.graph.json import from_json
+from flowq.graph.types import describe
+from flowq.store import Store
+from flowq.threads import blocking
+
+LIVE = ("running", "paused", "idle")
+STOPPED = ("failed", "cancelled")
+
+_PREVIEW = 10
+
+
+@click.command(context_settings=TAKES_JSON)
+@click.argument("run_id", metavar="RUN")
+@click.argument("request_id", metavar="REQUEST")
+@click.argument("answer")
+@json_option
+def respond(run_id: str, request_id: str, answer: str, as_json: bool) -> None:
+    """Answer a request that a run waits for.
+
+    ANSWER is JSON, @FILE, or - for standard input. `flowq show RUN` lists the requests.
+    """
+    data = read_json(answer)
+    find_run(run_id)
+    request = _find_request(run_id, request_id)
+    if _lacks_a_class(request.response_type):
+        load_catalog()
+    if _lacks_a_class(wanted := request.response_type):
+        raise NotFound(
+            f"The answer must be a {describe(wanted)}, which the code here does not define. Add "
+            "its module to FLOWQ_IMPORTS."
+        )
+    Run(run_id).respond(request_id, from_json(data, wanted, "answer"))
+    if as_json:
+        say_json({"id": run_id, "answered": request_id})
+    else:
+        say(f"Answered request {request_id!r} of run {run_id!r}.")
+
+
+def _find_request(run_id: str, request_id: str) -> WorkflowEvent:
+    try:
+        return blocking(AsyncRun(run_id)._request(request_id))
+    except NotFound:
+        pending = [request.request_id or "" for request in Run(run_id).pending_requests()]
+        hint = suggestion(request_id, pending) or " It has none pending."
+        raise NotFound(f"Run {run_id!r} has no request {request_id!r}.{hint}") from None
+
+
+def _lacks_a_class(annotation: Any) -> bool:
+    is_placeholder = NotLoaded in getattr(annotation, "__mro__", ())
+    return is_placeholder or any(map(_lacks_a_class, get_args(annotation)))
+
+
+@dataclass(frozen=True)
+class _Action:
+    verb: str
+    done: str
+    apply: Callable[[str], Any]
+    default_statuses: Sequence[str]
+
+
+async def _cancel(run_id: str) -> None:
+    runs = Store.shared().runs
+    await runs.cancel(run_id)
+    after = (await runs.watch(run_id)).snapshot
+    if after.has_ended and after.stopped != "cancelled":
+        raise Conflict(f"Cannot cancel run {run_id!r}: it has already {after.status}.")
+
+
+async def _resume(run_id: str) -> None:
+    await AsyncRun(run_id).resume()
+
+
+def _takes_runs_or_a_filter(statuses: Sequence[str]) -> Callable[[Any], Any]:
+    def decorate(command: Any) -> Any:
+        for add in (
+            json_option,
+            click.option("-y", "--yes", is_flag=True, help="With a filter, do not ask first."),
+            status_option(statuses),
+            workflow_option,
+            click.argument("run_ids", metavar="[RUN]...", nargs=-1),
+        ):
+            command = add(command)
+        return command
+
+    return decorate
+
+
+@click.command()
+@_takes_runs_or_a_filter(LIVE)
+def cancel(**selection: Any) -> Exit:
+    """Stop runs, by id or by a filter. They can be resumed."""
+    return _steer(_Action("cancel", "cancelled", _cancel, LIVE), **selection)
+
+
+@click.command()
+@_takes_runs_or_a_filter(STOPPED)
+def resume(**selection: Any) -> Exit:
+    """Continue failed or cancelled runs, by id or by a filter.
+
+    Committed steps do not run again. A filter takes cancelled runs only with --status cancelled.
+    """
+    return _steer(_Action("resume", "resumed", _resume, ["failed"]), **selection)
+
+
+def _steer(
+    action: _Action,
+    run_ids: Sequence[str],
+    workflow: str | None,
+    statuses: Sequence[str],
+    yes: bool,
+    as_json: bool,
+) -> Exit:
+    if bool(run_ids) == (workflow is not None or bool(statuses)):
+        raise InvalidInput(
+            f"Name the runs to {action.verb} either by id, or by --workflow and --status."
+        )
+    for run_id in run_ids:
+        find_run(run_id)
+    if not run_ids:
+        found = matching(workflow, statuses or action.default_statuses, sys.maxsize)
+        chosen = blocking(_without_children(found))
+        if len(chosen) < len(found):
+            children = count(len(found) - len(chosen), "child run")
+            say(f"Leaving out {children}: {action.verb} a parent, and they follow.", err=True)
+        if chosen and not yes:
+            _confirm(action.verb, chosen)
+        run_ids = [run.id for run in reversed(chosen)]
+
+    refusals = blocking(_apply_to_all(action, run_ids))
+    done = [run_id for run_id in run_ids if run_id not in refusals]
+    for refusal in refusals.values():
+        say(f"flowq: {refusal}", err=True)
+    if as_json:
+        say_json({action.done: done, "refused": {k: str(why) for k, why in refusals.items()}})
+    elif done or not refusals:
+        which = f"run {done[0]!r}" if len(done) == 1 else count(len(done), "run")
+        say(f"{action.done.capitalize()} {which}.")
+    return max(map(exit_for, refusals.values()), default=Exit.OK)
+
+
+async def _without_children(found: list[ListedRun]) -> list[ListedRun]:
+    """A child resumed by itself would work for a parent that no longer waits for it."""
+    parents = await asyncio.gather(*(Store.shared().runs.parent(run.id) for run in found))
+    return [run for run, parent in zip(found, parents, strict=True) if parent is None]
+
+
+def _confirm(verb: str, chosen: list[ListedRun]) -> None:
+    runs = count(len(chosen), "run")
+    if not (sys.stdin.isatty() and sys.stdout.isatty()):
+        raise InvalidInput(f"The filter matches {runs}. Pass --yes to {verb} without being asked.")
+    print_runs(chosen[:_PREVIEW])
+    click.confirm(f"{verb.capitalize()} {runs}?", abort=True)
+
+
+async def _apply_to_all(action: _Action, run_ids: Sequence[str]) -> dict[str, Conflict | NotFound]:
+    refusals: dict[str, Conflict | NotFound] = {}
+
+    async def apply(run_id: str) -> None:
+        try:
+            await action.apply(run_id)
+        except (Conflict, NotFound) as refusal:
+            refusals[run_id] = refusal
+
+    await asyncio.gather(*map(apply, dict.fromkeys(run_ids)))
+    return refusals
