@@ -23,7 +23,7 @@ def demo() -> None:
     """
     for name in [name for name in os.environ if name.startswith(_USERS_SETTINGS)]:
         del os.environ[name]
-    for number in (signal.SIGTERM, signal.SIGHUP):
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
 
     # Not before: building a workflow reads the telemetry settings.

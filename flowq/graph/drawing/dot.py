@@ -44,7 +44,7 @@ def _body(sketch: Sketch) -> Iterator[str]:
     yield from map(_shape, sketch.shapes)
     for inner in sketch.inner:
         yield f"subgraph cluster_{inner.key} {{"
-        yield f'  style=rounded; labeljust=l; color="{PALETTE["unreached"][1]}";'
+        yield f'  style=rounded; labelloc=b; color="{PALETTE["unreached"][1]}";'
         yield from (f"  {line}" for line in _body(inner))
         yield "}"
 
