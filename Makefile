@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: chaos demo test test-model lint lock redis
+.PHONY: bench bench-peers chaos demo test test-model lint lock redis
 
 demo: $(INSTALLED) redis
 	$(BIN)/flowq demo
@@ -19,6 +19,12 @@ test-model: $(INSTALLED) redis
 # For a longer soak: make chaos CHAOS="--seeds 1 2 3 4 --runs 5000 --faults 56"
 chaos: $(INSTALLED) redis
 	$(BIN)/python -m tests.model.chaos $(CHAOS)
+
+bench: $(INSTALLED) redis
+	$(BIN)/python -m bench
+
+bench-peers:
+	bench/install-peers $(PYTHON)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -1,0 +1,45 @@
+"""Every case. One is a generator that takes a `Stage` and yields `Figure`s.
+
+A case's workers import its module, so its workflows are built at the top level.
+"""
+
+from typing import NamedTuple
+
+
+class Case(NamedTuple):
+    group: str
+    name: str
+    function: str
+    time_limit: float = 120
+
+
+CASES = [
+    Case("reference", "throughput", "reference:throughput"),
+    Case("reference", "latency", "reference:latency"),
+    Case("reference", "chain", "reference:chain"),
+    Case("reference", "fan", "reference:fan"),
+    Case("reference", "traced", "reference:traced", 180),
+    Case("peers", "agent-framework", "peers:agent_framework", 180),
+    Case("peers", "langgraph", "peers:langgraph", 180),
+    Case("peers", "dbos", "peers:dbos", 180),
+    Case("peers", "temporal", "peers:temporal", 240),
+    Case("width", "styles", "clients:styles"),
+    Case("width", "callers", "clients:callers"),
+    Case("width", "startup", "clients:startup"),
+    Case("width", "backlog", "workers:backlog"),
+    Case("width", "cpu", "workers:cpu"),
+    Case("width", "sleepers", "workers:sleepers"),
+    Case("width", "pools", "reference:pools"),
+    Case("width", "payloads", "values:payloads"),
+    Case("width", "records", "values:records"),
+    Case("width", "state", "values:state"),
+    Case("width", "graphs", "graphs:graphs"),
+    Case("width", "loops", "graphs:loops"),
+    Case("width", "telemetry", "telemetry:without_a_provider"),
+    Case("width", "agents", "agents:streaming"),
+    Case("scale", "history", "scale:history", 240),
+    Case("scale", "map", "scale:big_map", 240),
+    Case("scale", "paused", "scale:paused", 240),
+    Case("capacity", "redis", "capacity:redis"),
+]
+GROUPS = list(dict.fromkeys(case.group for case in CASES))

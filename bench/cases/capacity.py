@@ -1,0 +1,58 @@
+"""What a step and a run cost Redis, and so how large a fleet one Redis can serve."""
+
+import asyncio
+import time
+from collections import Counter
+
+from bench.figures import Figure
+from bench.timing import size
+from bench.workflows import STEPS_PER_DIAMOND, blocking_answer, run_diamond, run_many, single
+
+
+async def cpu_seconds(_: int) -> float:
+    return time.process_time()
+
+
+worker_clock = single(cpu_seconds)
+
+
+def _totals(stage):
+    worker, info = blocking_answer(worker_clock, 0), stage.redis.info()
+    return Counter(
+        worker=worker,
+        cpu=info["used_cpu_user"] + info["used_cpu_sys"],
+        traffic=info["total_net_input_bytes"] + info["total_net_output_bytes"],
+        memory=info["used_memory"] - info["mem_clients_normal"] - info["mem_aof_buffer"],
+        log=info["aof_current_size"],
+    )
+
+
+def _per_diamond(stage, runs, at_once):
+    before = _totals(stage)
+    asyncio.run(run_many(run_diamond, range(runs), at_once))
+    return {name: (total - before[name]) / runs for name, total in _totals(stage).items()}
+
+
+def redis(stage):
+    # As deployed, but with no rewrite, which would reset the log's size.
+    stage.redis_options += ["--appendonly", "yes", "--auto-aof-rewrite-percentage", "0"]
+    stage.fleet(__name__, workers=1)
+    asyncio.run(run_many(run_diamond, range(size(500, 20))))
+    busy = _per_diamond(stage, size(3000, 200), at_once=500)
+    light = _per_diamond(stage, size(300, 30), at_once=1)
+
+    def per_step(what, per_run, unit):
+        return Figure(what, per_run / STEPS_PER_DIAMOND, unit, {"per diamond": per_run}, unit)
+
+    yield per_step("Redis CPU per step, busy worker", busy["cpu"] * 1e6, "µs")
+    yield per_step("Redis CPU per step, one run at a time", light["cpu"] * 1e6, "µs")
+    yield per_step("network traffic per step", busy["traffic"], "bytes")
+    yield per_step("append-only file per step", busy["log"], "bytes")
+    yield Figure("Redis memory per finished diamond", busy["memory"], "bytes")
+    yield per_step("worker CPU per step", busy["worker"] * 1e6, "µs")
+    unbatched = {"with no batching": STEPS_PER_DIAMOND / light["cpu"]}
+    most = STEPS_PER_DIAMOND / busy["cpu"]
+    yield Figure("one Redis core serves", most, "steps/s", unbatched, "steps/s")
+    yield Figure("workers that fill it, with empty handlers", busy["worker"] / busy["cpu"], "")
+    slow = busy["worker"] + 4 * 0.01
+    yield Figure("workers that fill it, with 10 ms of CPU per handler", slow / busy["cpu"], "")

@@ -1,0 +1,63 @@
+"""LangGraph: one process, with each superstep checkpointed to PostgreSQL before the next."""
+
+import operator
+import os
+import uuid
+from typing import Annotated, TypedDict
+
+import uvloop
+from langgraph.checkpoint.postgres.aio import AsyncPostgresSaver
+from langgraph.graph import START, StateGraph
+
+from bench.contenders.protocol import serve_concurrently
+
+
+class State(TypedDict):
+    x: int
+    parts: Annotated[list[int], operator.add]
+
+
+async def increment(state):
+    return {"x": state["x"] + 1}
+
+
+async def same(state):
+    return {}
+
+
+async def branch(state):
+    return {"parts": [state["x"] + 1]}
+
+
+async def total(state):
+    return {"x": sum(state["parts"])}
+
+
+def fan(first, width):
+    graph = StateGraph(State).add_node("first", first).add_node("total", total)
+    names = [f"branch{i}" for i in range(width)]
+    for name in names:
+        graph.add_node(name, branch).add_edge("first", name)
+    return graph.add_edge(START, "first").add_edge(names, "total")
+
+
+def chain():
+    steps = [(f"step{i}", increment) for i in range(20)]
+    return StateGraph(State).add_sequence(steps).add_edge(START, "step0")
+
+
+async def main():
+    async with AsyncPostgresSaver.from_conn_string(os.environ["BENCH_URL"]) as saver:
+        await saver.setup()
+        graphs = {"diamond": fan(increment, 2), "chain": chain(), "fan": fan(same, 500)}
+        compiled = {shape: graph.compile(checkpointer=saver) for shape, graph in graphs.items()}
+
+        async def run(shape, x):
+            config = {"configurable": {"thread_id": uuid.uuid4().hex}}
+            return (await compiled[shape].ainvoke({"x": x}, config, durability="sync"))["x"]
+
+        await serve_concurrently(run)
+
+
+if __name__ == "__main__":
+    uvloop.run(main())

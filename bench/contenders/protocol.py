@@ -1,0 +1,35 @@
+"""The one loop that times every contender and checks its answers."""
+
+import asyncio
+import json
+import sys
+
+from bench.timing import Laps, check
+
+ANSWERS = {
+    "diamond": lambda x: 2 * (x + 2),
+    "chain": lambda x: x + 20,
+    "fan": lambda x: 500 * (x + 1),
+}
+
+
+async def serve(run_batch):
+    """For each line `[shape, runs, seconds]`, time batches of that many runs for that long."""
+    while line := await asyncio.to_thread(sys.stdin.readline):
+        shape, runs, seconds = json.loads(line)
+        laps = Laps(seconds)
+        for lap in laps:
+            inputs = range(lap, lap + runs)
+            check(await run_batch(shape, inputs), [ANSWERS[shape](x) for x in inputs])
+        print(json.dumps(laps.times), flush=True)
+
+
+async def serve_concurrently(run):
+    """For an engine whose client is `await run(shape, x)`."""
+
+    async def run_batch(shape, inputs):
+        if len(inputs) == 1:
+            return [await run(shape, inputs[0])]
+        return await asyncio.gather(*(run(shape, x) for x in inputs))
+
+    await serve(run_batch)

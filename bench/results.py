@@ -1,0 +1,36 @@
+"""The results file: each case's latest outcome, with where and when it was measured."""
+
+import json
+import os
+import platform
+import re
+import subprocess
+from datetime import date
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+
+FULL = Path(__file__).with_name("results.json")
+TRIAL = Path(__file__).with_name("results-trial.json")
+
+
+def read(path):
+    return json.loads(path.read_text()) if path.exists() else {}
+
+
+def update(path, name, outcome):
+    outcomes = read(path) | {name: outcome | {"date": str(date.today()), "machine": _machine()}}
+    path.write_text(json.dumps(outcomes, indent=1) + "\n")
+
+
+@cache
+def _machine():
+    cpuinfo = Path("/proc/cpuinfo")
+    model = cpuinfo.exists() and re.search(r"model name\s*: (.*)", cpuinfo.read_text())
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30
+    redis = re.search(r"v=(\S+)", subprocess.getoutput("redis-server --version"))
+    return (
+        f"{os.cpu_count()} cores ({model[1] if model else platform.machine()}), {memory:.0f} GiB, "
+        f"{platform.system()}, Python {platform.python_version()}, "
+        f"Redis {redis[1] if redis else 'missing'}, Celery {version('celery')}"
+    )

@@ -1,0 +1,105 @@
+"""Runs one case in a process group of its own, so that it can fail or hang and leave nothing."""
+
+import json
+import os
+import pkgutil
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+import traceback
+from contextlib import suppress
+from dataclasses import asdict
+from pathlib import Path
+
+from bench.stage import ROOT, Skipped, Stage
+from bench.timing import QUICK
+
+_CLEAN_UP_SECONDS = 10
+_SKIPPED = 77
+# The user's settings would change what is measured, or send it somewhere.
+_NOT_INHERITED = ("FLOWQ_", "CELERY_", "OTEL_", "OPENAI_", "DJANGO_", "PG")
+_NOT_INHERITED += ("LANGCHAIN_", "LANGSMITH_", "DBOS_", "TEMPORAL_")
+
+
+def run(case, *, quick, alone):
+    """The case's status and seconds, the figures that it got to, and why it got no further."""
+    began = time.monotonic()
+    with tempfile.TemporaryDirectory(prefix="flowq-bench-") as name:
+        folder = Path(name)
+        command = [sys.executable, "-m", "bench.runner", case.function, name, *["alone"] * alone]
+        with (folder / "case.out").open("w") as output:
+            child = subprocess.Popen(
+                command,
+                cwd=ROOT,
+                env=_environment(quick),
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                start_new_session=True,
+            )
+        status, why = _wait(child, case.time_limit)
+        said = (folder / "case.out").read_text(errors="replace")[-4000:].strip()
+        if status == "failed":
+            why = "\n".join([why, said, *_log_tails(folder)])
+        lines = (folder / "figures").read_text() if (folder / "figures").exists() else ""
+    return {
+        "status": status,
+        "why": said if status == "skipped" else why,
+        "seconds": time.monotonic() - began,
+        "quick": quick,
+        "figures": [json.loads(line) for line in lines.splitlines()],
+    }
+
+
+def _environment(quick):
+    inherited = {
+        name: value
+        for name, value in os.environ.items()
+        if not name.startswith(_NOT_INHERITED) and not name.lower().endswith("_proxy")
+    }
+    return inherited | {"PYTHONPATH": str(ROOT), QUICK: "1" if quick else ""}
+
+
+def _wait(child, time_limit):
+    try:
+        code = child.wait(time_limit)
+        return {0: ("ok", ""), _SKIPPED: ("skipped", "")}.get(code, ("failed", f"exit code {code}"))
+    except subprocess.TimeoutExpired:
+        return "failed", f"still running after {time_limit} s"
+    finally:
+        child.terminate()
+        with suppress(subprocess.TimeoutExpired):
+            child.wait(_CLEAN_UP_SECONDS)
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(child.pid, signal.SIGKILL)
+        child.wait()
+
+
+def _log_tails(folder):
+    for log in sorted(folder.glob("*.log")):
+        text = log.read_text(errors="replace")
+        if "error" in text.lower():
+            yield f"--- {log.name}\n{text[-1500:].strip()}"
+
+
+def _play(function, folder, alone=False):
+    # As an interrupt, so that the traceback shows where a case hung and its servers are stopped.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    folder = Path(folder)
+    with Stage(folder, alone=bool(alone)) as stage, (folder / "figures").open("w") as figures:
+        try:
+            for figure in pkgutil.resolve_name(f"bench.cases.{function}")(stage):
+                print(json.dumps(asdict(figure)), file=figures, flush=True)
+        except Skipped as reason:
+            print(reason)
+            return _SKIPPED
+        except (Exception, KeyboardInterrupt):
+            traceback.print_exc()
+            return 1
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(_play(*sys.argv[1:]))

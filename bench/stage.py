@@ -1,0 +1,117 @@
+"""What a case runs on: its Redis, its workers and other processes, all stopped when it ends."""
+
+import itertools
+import json
+import os
+import signal
+import subprocess
+import sys
+from contextlib import ExitStack
+from functools import cached_property
+from pathlib import Path
+
+import flowq
+from tests.support.fleet import RedisServer, eventually
+
+ROOT = Path(__file__).parents[1]
+
+
+class Skipped(Exception):
+    """Why a case cannot run here."""
+
+
+class Stage(ExitStack):
+    def __init__(self, folder, *, alone):
+        super().__init__()
+        self.folder = folder
+        self.alone = alone
+        self.redis_options = []
+        self._serial = itertools.count()
+        self._databases = itertools.count()
+
+    @cached_property
+    def _redis(self):
+        server = RedisServer(self.folder, *self.redis_options).start()
+        self.callback(server.kill)
+        return server
+
+    @property
+    def redis(self):
+        """A client for reading Redis's own statistics."""
+        return self._redis.client
+
+    def database(self):
+        """The URL of an unused database, which keeps one fleet apart from the case's others."""
+        return f"{self._redis.url.removesuffix('0')}{next(self._databases)}"
+
+    def start(self, name, command, env=None, *, stop=signal.SIGKILL, **options):
+        with (self.folder / f"{name}-{next(self._serial)}.log").open("w") as log:
+            streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
+            process = subprocess.Popen(command, env=os.environ | (env or {}), **streams | options)
+        self.callback(process.wait)
+        self.callback(process.send_signal, stop)
+        return process
+
+    def converse(self, module, env=None, python=sys.executable):
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+        return Conversation(module, self.start(module, [python, "-m", module], env, **pipes))
+
+    def start_workers(self, app, count, flags, env):
+        """Mingling only delays a worker's start by a second."""
+        command = [sys.executable, "-m", "celery", "-A", app, "worker", *flags]
+        command += ["--without-mingle", "-I", "bench.announce"]
+        env = env | {"FLOWQ_BENCH_FOLDER": str(self.folder)}
+        return [
+            self.start("worker", [*command, "-n", f"w{next(self._serial)}@bench"], env)
+            for _ in range(count)
+        ]
+
+    def ready_at(self, worker):
+        """Wait for a worker, and return its `time.time()` when it became ready."""
+        note = self.folder / f"ready-{worker.pid}"
+
+        def announced():
+            assert worker.poll() is None, f"A worker exited with code {worker.returncode}."
+            return note.exists() and note.read_text()
+
+        return float(eventually(announced, timeout=90))
+
+    def fleet(self, module, workers=2, env=None):
+        """A fleet of ready workers that import `module`. This process submits to it from now on."""
+        fleet = Fleet(self, module, env)
+        for worker in fleet.add_workers(workers):
+            self.ready_at(worker)
+        fleet.use()
+        return fleet
+
+
+class Fleet:
+    def __init__(self, stage, module, env=None):
+        self._stage = stage
+        self.url = stage.database()
+        self.env = {"FLOWQ_REDIS_URL": self.url, "FLOWQ_IMPORTS": module} | (env or {})
+        self.workers = []
+
+    def add_workers(self, count, *flags):
+        added = self._stage.start_workers("flowq", count, flags, self.env)
+        self.workers += added
+        return added
+
+    def use(self):
+        flowq.configure(redis_url=self.url)
+
+
+class Conversation:
+    """A process that answers each line of JSON with another."""
+
+    def __init__(self, name, process):
+        self._name, self._process = name, process
+
+    def listen(self):
+        line = self._process.stdout.readline()
+        assert line, f"{self._name} has exited."
+        return line.strip()
+
+    def ask(self, *question):
+        print(json.dumps(question), file=self._process.stdin, flush=True)
+        return json.loads(self.listen())
