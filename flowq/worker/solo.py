@@ -3,6 +3,7 @@
 import asyncio
 import contextvars
 import signal
+import sys
 from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
@@ -17,6 +18,8 @@ from flowq.threads import run_despite_exits
 from flowq.worker.hosting import start_host
 
 T = TypeVar("T")
+
+_LOOK_SECONDS = 0.25
 
 _host: Host | None = None
 
@@ -40,10 +43,23 @@ def run(
 ) -> None:
     global _host
     _host = _host or _complete(uvloop.new_event_loop(), _start(catalog))
-    _complete(_host.loop, step(_host, ticket))
+    _complete(_host.loop, _until_settled(step(_host, ticket), ticket))
+
+
+async def _until_settled(step: Coroutine[Any, Any, None], ticket: Ticket) -> None:
+    """A handler that swallows its cancellation stays behind, and the process takes other steps."""
+    task, was_settled = asyncio.create_task(step), False
+    while not task.done():
+        if was_settled:
+            return
+        was_settled = ticket.settled
+        await asyncio.wait([task], timeout=_LOOK_SECONDS)
+    task.result()
 
 
 def finish(**_: Any) -> None:
     if _host:
         _complete(_host.loop, close_resources())
     flush_telemetry()
+    # billiard sends a retiring child SIGTERM, and logs an error if that is what kills it.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
