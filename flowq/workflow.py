@@ -21,9 +21,11 @@ from flowq.store import Store
 from flowq.store.records import Meta
 from flowq.store.writes import Start
 from flowq.submission import encode_input, new_run
-from flowq.telemetry import origin, spans
+from flowq.telemetry import origin
+from flowq.telemetry.build_span import building
 from flowq.telemetry.setup import ensure_telemetry
 from flowq.threads import blocking
+from flowq.viz import WorkflowViz
 
 _SESSION_IDLE_SECONDS = 7 * 86400
 
@@ -82,6 +84,10 @@ class Workflow(Graph):
         from flowq.worker.tasks import submission_signature
 
         return submission_signature(self, *map(self._encode, message))
+
+    def _repr_mimebundle_(self, **_: Any) -> dict[str, str]:
+        """A notebook shows a workflow as its drawing."""
+        return WorkflowViz(self)._repr_mimebundle_()
 
     def _encode(self, message: Any) -> bytes:
         start = self.start_node
@@ -161,7 +167,7 @@ class WorkflowBuilder(GraphBuilder):
         """Check the graph. Raises `InvalidWorkflow`, naming the executors and types at fault."""
         ensure_telemetry()
         about = self._name, self._version, self._description, self._telemetry
-        with spans.building(*about, describe_error) as validated:
+        with building(*about, describe_error) as validated:
             workflow = Workflow(self._blueprint())
             validate(workflow)
             validated(workflow)

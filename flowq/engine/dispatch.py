@@ -2,10 +2,11 @@
 
 import time
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 from flowq import codec
-from flowq.engine.host import Host, changed
+from flowq.engine.host import Host, changed, trace_of
 from flowq.engine.problems import describe_error, log_failure
 from flowq.errors import TooManyIterations
 from flowq.graph.edges import FanInEdgeGroup, MapEdgeGroup
@@ -39,22 +40,25 @@ class _Dispatch:
         self._host = host
         self._ticket = ticket
         self._source = ticket.step.executor_id
-        self._began = time.time_ns()
+        self._began = self._ended = time.time_ns()
 
     async def run(self) -> None:
         steps, ticket = self._host.store.steps, self._ticket
         try:
             outlet = self._outlet = self._find_outlet()
             routes = await self._route(outlet)
-            joined = await steps.commit(ticket, self._commit(outlet, routes))
+            commit = self._commit(outlet, routes)
+            self._ended = time.time_ns()
+            joined = await steps.commit(ticket, commit)
         except LeaseLost:
             return
         except BaseException as error:
             if self._host.is_closing or isinstance(error, GeneratorExit):
                 raise
-            problem = describe_error(error)
+            problem, self._ended = describe_error(error), time.time_ns()
             if await steps.fail(ticket, problem):
-                log_failure(ticket, error, problem, None)
+                with trace.as_current() if (trace := trace_of(ticket)) else nullcontext():
+                    log_failure(ticket, error, problem, None)
                 self._report([Route(spans.EXCEPTION, ())] * len(ticket.step.values), None, problem)
         else:
             self._report(routes, joined, None)
@@ -159,7 +163,7 @@ class _Dispatch:
         if self._outlet is None or not (meters or RunTrace.may_be_wanted()):
             return
         group = self._outlet.group
-        trace = RunTrace.if_wanted(meta.trace, meta.run_id, self._ticket.invocation)
+        trace = trace_of(self._ticket)
         last = max((i for i, r in enumerate(routes) if r.status == spans.DELIVERED), default=None)
         for i, (status, targets, message) in enumerate(routes):
             linked = links[i : i + 1]
@@ -176,6 +180,7 @@ class _Dispatch:
                     status,
                     links=linked,
                     began=self._began,
+                    ended=self._ended,
                     problem=problem,
                 )
             if meters:

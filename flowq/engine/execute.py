@@ -9,7 +9,7 @@ from typing import Any
 
 from flowq.engine import children, inputs
 from flowq.engine.context import Context, SyncWorkflowContext, WorkflowContext
-from flowq.engine.host import Host, changed
+from flowq.engine.host import Host, changed, trace_of
 from flowq.engine.outbox import Outbox
 from flowq.engine.problems import describe_error, log_failure
 from flowq.errors import InvalidInput, RunCancelled, StepTimeout, WorkflowChanged
@@ -23,7 +23,7 @@ from flowq.store.keys import bucket
 from flowq.store.records import Error, Ticket
 from flowq.store.steps import LeaseLost
 from flowq.telemetry import metrics
-from flowq.telemetry.spans import ExecutorSpan, RunTrace
+from flowq.telemetry.spans import ExecutorSpan
 from flowq.threads import in_thread
 
 logger = logging.getLogger("flowq.engine")
@@ -70,7 +70,7 @@ class Attempt:
         self.ticket = ticket
         self._host = host
         self._task = asyncio.current_task()
-        self._trace = RunTrace.if_wanted(ticket.meta.trace, ticket.meta.run_id, ticket.invocation)
+        self._trace = trace_of(ticket)
         self._began = time.time_ns() if self._trace else 0
 
     async def run(self) -> str:
@@ -83,7 +83,9 @@ class Attempt:
             logger.warning("%s Its work is discarded.", error)
             return "stale"
         except BaseException as raised:
-            if self._host.is_closing or isinstance(raised, GeneratorExit):
+            is_collected = asyncio.current_task(self._host.loop) is not self._task
+            if self._host.is_closing or is_collected:
+                problem = describe_error(raised)
                 raise
             error_or_cause = self._explain(raised)
             problem = describe_error(error_or_cause)
@@ -179,7 +181,8 @@ class Attempt:
             arguments = (*arguments, context)
 
         try:
-            returned = await self._call(handler, arguments, node.policy.timeout)
+            async with self._host.loop_scope():
+                returned = await self._call(handler, arguments, node.policy.timeout)
         finally:
             state = context._close() if context else None
 
@@ -201,6 +204,8 @@ class Attempt:
             timer = host.loop.call_later(timeout, self._interrupt, self._timeout())
         self._is_async = handler.is_async
         host.handling[self._task] = self
+        if self.deadline:
+            host.on_deadline(self.deadline)
         try:
             if handler.is_async:
                 returned = await handler.function(*arguments)
@@ -212,8 +217,6 @@ class Attempt:
             del host.handling[self._task]
             if timer:
                 timer.cancel()
-            if handler.is_async and host.after_async_handler:
-                await host.after_async_handler()
         if self._interruption:  # which the handler has swallowed
             raise self._interruption
         return returned
@@ -264,6 +267,8 @@ class Attempt:
 
     async def _fail(self, error: BaseException, problem: Error) -> str:
         steps, ticket = self._host.store.steps, self.ticket
+        if self._span:
+            self._span.stop()
         if error is self._interruption and isinstance(error, RunCancelled):
             return "cancelled" if await steps.fail(ticket, problem, blameless=True) else "stale"
         delay = None

@@ -2,8 +2,8 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, nullcontext
 from functools import cached_property
 from typing import Any, Protocol
 from weakref import WeakValueDictionary
@@ -41,7 +41,10 @@ class Host:
         self.is_closing = False
         self.thread_scope: Callable[[], AbstractContextManager[object]] = nullcontext
         """Called on the loop; what it returns is entered around a `def` handler, in its thread."""
-        self.after_async_handler: Callable[[], Awaitable[None]] | None = None
+        self.on_deadline: Callable[[float], None] = lambda deadline: None
+        """Called just before a handler that has a timeout."""
+        self.loop_scope: Callable[[], AbstractAsyncContextManager[object]] = nullcontext
+        """Entered around every handler, on the loop."""
 
     @cached_property
     def side_store(self) -> Store:
@@ -50,6 +53,10 @@ class Host:
 
     def graph_of(self, meta: Meta) -> Graph:
         return self.catalog.find(meta.workflow, meta.version, meta.instance)
+
+
+def trace_of(ticket: Ticket) -> RunTrace | None:
+    return RunTrace.if_wanted(ticket.meta.trace, ticket.meta.run_id, ticket.invocation)
 
 
 def changed(what: str) -> WorkflowChanged:

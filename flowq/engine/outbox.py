@@ -223,4 +223,6 @@ class Outbox:
             commit["requests"] = self.requests
         if self._result:
             commit["result"] = self._result
+        if self._span:
+            self._span.stop()
         return commit

@@ -4,9 +4,22 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+from opentelemetry import trace
+from opentelemetry.context import Context
+
 _STEP_TASKS = frozenset({"flowq.execute", "flowq.dispatch"})
 
 trace_steps = False
+context_of_step: Callable[[Any], Context | None] = lambda request: None  # noqa: E731
+"""Set by the worker: the context of the run that a task's step belongs to."""
+
+
+def around_step(trace_id: int) -> trace.Span | None:
+    """The span of the task that is running a step of that trace, if it has one."""
+    if not trace_steps:
+        return None
+    span = trace.get_current_span()
+    return span if span.is_recording() and span.get_span_context().trace_id == trace_id else None
 
 
 def instrument() -> None:
@@ -38,7 +51,18 @@ def spare_steps() -> None:
 
 def _sparing(receiver: Callable[..., None]) -> Callable[..., None]:
     def receive(instrumentor: Any, task: Any, **details: Any) -> None:
-        if trace_steps or task.name not in _STEP_TASKS:
+        if task.name not in _STEP_TASKS or (trace_steps and _joins_its_run(task.request)):
             receiver(instrumentor, task=task, **details)
 
     return receive
+
+
+def _joins_its_run(request: Any) -> bool:
+    """Give a step the headers that the instrumentor reads, unless its span would be a stray."""
+    from opentelemetry import propagate
+
+    run = context_of_step(request)
+    if run is None or not trace.get_current_span(run).get_span_context().trace_flags.sampled:
+        return False
+    propagate.inject(vars(request), run)
+    return True

@@ -6,6 +6,7 @@ from typing import Any
 from opentelemetry._logs import SeverityNumber
 
 from flowq.telemetry import installed
+from flowq.telemetry.sensitive import clip, exception_details
 
 # The first four quote task arguments, results, printed text and exceptions. The rest log about
 # exporting, and would feed on themselves.
@@ -18,6 +19,7 @@ _STANDARD_FIELDS = frozenset(
 _SEVERITIES = [
     SeverityNumber[name] for name in ("TRACE", "DEBUG", "INFO", "WARN", "ERROR", "FATAL")
 ]
+_LONGEST_MESSAGE = 16 * 1024
 _formatter = logging.Formatter()
 
 
@@ -39,7 +41,7 @@ class _Export(logging.Handler):
                 timestamp=int(record.created * 1e9),
                 severity_number=severity,
                 severity_text=severity.name,
-                body=record.getMessage(),
+                body=clip(record.getMessage(), _LONGEST_MESSAGE),
                 attributes=_attributes(record),
             )
         except Exception:
@@ -74,7 +76,7 @@ def join_worker_loggers(**_: Any) -> None:
 
 def _attributes(record: logging.LogRecord) -> dict[str, Any]:
     attributes = {
-        name: value
+        name: clip(value) if isinstance(value, str) else value
         for name, value in vars(record).items()
         if name not in _STANDARD_FIELDS and isinstance(value, str | int | float)
     }
@@ -83,8 +85,8 @@ def _attributes(record: logging.LogRecord) -> dict[str, Any]:
     if record.exc_info and (error := record.exc_info[1]) is not None:
         attributes["exception.type"] = type(error).__name__
         if getattr(record, "flowq_sensitive", False):
-            attributes["exception.message"] = str(error)
-            attributes["exception.stacktrace"] = _formatter.formatException(record.exc_info)
+            stack_trace = _formatter.formatException(record.exc_info)
+            attributes |= exception_details(type(error).__name__, str(error), stack_trace)
     return attributes
 
 

@@ -31,14 +31,14 @@ class _Outlet(SpanProcessor, LogRecordProcessor):
         self.batches: list[Any] = []
 
     def on_end(self, span: Any) -> None:
-        if not relay.in_child:
+        if "traces" not in relay.relayed_signals:
             for batch in self.batches:
                 batch.on_end(span)
         elif span.context.trace_flags.sampled:
             relay.send("traces", relayed.pack_span(span))
 
     def on_emit(self, log_record: Any) -> None:
-        if relay.in_child:
+        if "logs" in relay.relayed_signals:
             relay.send("logs", relayed.pack_log(log_record))
         else:
             for batch in self.batches:
@@ -60,10 +60,6 @@ class Providers:
         self._outlets = {"traces": _Outlet(), "logs": _Outlet()}
         self._readers: list[Any] = []
         self._prometheus: PrometheusEndpoint | None = None
-        self.receivers: dict[str, Callable[..., None]] = {
-            "traces": lambda *span: self._outlets["traces"].on_end(relayed.unpack_span(*span)),
-            "logs": lambda *log: self._outlets["logs"].on_emit(relayed.unpack_log(*log)),
-        }
         os.register_at_fork(after_in_child=self._after_fork)
 
     def configure(
@@ -93,9 +89,17 @@ class Providers:
         for signal, provider in new.items():
             installed.offer(signal, provider)
 
+    def receivers(self) -> relay.Receivers:
+        """What takes the spans and log records of child processes."""
+        receivers: relay.Receivers = {
+            "traces": lambda *span: self._outlets["traces"].on_end(relayed.unpack_span(*span)),
+            "logs": lambda *log: self._outlets["logs"].on_emit(relayed.unpack_log(*log)),
+        }
+        return {signal: receivers[signal] for signal in receivers.keys() & self.by_signal.keys()}
+
     def serve_prometheus(self) -> None:
         """Open the endpoint, if one was asked for. A forked child is served by its worker's."""
-        if self._prometheus and not relay.in_child:
+        if self._prometheus and "metrics" not in relay.relayed_signals:
             self._prometheus.open()
 
     def _provider(self, signal: str, resource: Resource) -> Any:
@@ -163,7 +167,7 @@ def _stage(signal: str, name: str, destinations: Destinations) -> Any:
     os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
     kind = _load(f"opentelemetry_{signal}_exporter", name)
     make = functools.partial(kind, **destinations.arguments(signal, name))
-    exporter = cast(Any, QuietExporter(signal, make))
+    exporter = cast(Any, QuietExporter(signal, make, uses_grpc=name == "otlp_proto_grpc"))
     if signal == "metrics":
         return PeriodicExportingMetricReader(exporter)
     if signal == "logs":

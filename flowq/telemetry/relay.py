@@ -1,90 +1,100 @@
-"""A worker's forked children report through its main process.
+"""A worker's child processes report through its main process.
 
 So a worker is one set of time series however often its children are replaced, a child never uses
 a gRPC channel that a fork has broken, and a child's exit never waits for a collector.
+
+Children inherit one socket, the door. Through it each hands in a connection of its own, whose end
+tells the main process that the child is gone.
 """
 
-import atexit
 import contextlib
 import os
-import shutil
 import socket
-import socketserver
-import tempfile
 import threading
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import msgpack
 
 from flowq.telemetry import installed
 
-in_child = False
+Receivers = Mapping[str, Callable[..., None]]
 
-_path = ""
-_lock = threading.Lock()
+relayed_signals: Collection[str] = ()
+"""The signals that this process sends to its worker instead of exporting them."""
+
+_door: socket.socket | None = None
+_signals_taken: Collection[str] = ()
 _connection: socket.socket | None = None
-_receivers: Mapping[str, Callable[..., None]] = {}
+_lock = threading.Lock()
 
 
-def listen(receivers: Mapping[str, Callable[..., None]]) -> None:
-    """Take the measurements of every child forked from now on, and what `receivers` take."""
-    global _path, _receivers
-    _receivers = receivers
-    if _path:
-        return
-    folder, owner = tempfile.mkdtemp(prefix="flowq-"), os.getpid()
-    _path = os.path.join(folder, "telemetry")
-    server = socketserver.ThreadingUnixStreamServer(_path, _Child)
-    server.daemon_threads = True
-    threading.Thread(target=server.serve_forever, args=[None], daemon=True).start()
-    atexit.register(_remove, folder, owner)
-    os.register_at_fork(after_in_child=lambda: _become_child(server))
+def listen(receivers: Receivers) -> None:
+    """Take from children the signals that `receivers` names, and any measurements."""
+    global _door, _signals_taken
+    _signals_taken = [*receivers]
+    if installed.is_sdk(installed.provider("metrics")):
+        _signals_taken.append("metrics")
+    if _signals_taken and _door is None:
+        inside, _door = socket.socketpair(type=socket.SOCK_DGRAM)
+        threading.Thread(target=_admit, args=[inside, receivers], daemon=True).start()
+        os.register_at_fork(after_in_child=_become_child)
+
+
+def invitation() -> tuple[list[int], Collection[str]]:
+    """For a child that is not forked: the descriptors to pass it, and what it may send."""
+    return [_door.fileno()] if _door else [], _signals_taken
+
+
+def accept(descriptors: list[int], signals: Collection[str]) -> None:
+    """Take up an `invitation()`, once this process has its providers."""
+    global _door, _signals_taken
+    for descriptor in descriptors:
+        _door, _signals_taken = socket.socket(fileno=descriptor), signals
+        _become_child()
 
 
 def send(signal: str, fields: list[Any]) -> None:
     global _connection
+    assert _door
     message = msgpack.packb([signal, fields], default=str, unicode_errors="replace")
     with _lock, contextlib.suppress(OSError):  # The worker is gone, and this child soon will be.
         if _connection is None:
-            _connection = socket.socket(socket.AF_UNIX)
-            _connection.connect(_path)
+            _connection, theirs = socket.socketpair()
+            with theirs:
+                socket.send_fds(_door, [b"."], [theirs.fileno()])
         _connection.sendall(message)
 
 
-class _Child(socketserver.BaseRequestHandler):
-    """The main process's end of one child's connection."""
-
-    def handle(self) -> None:
+def _become_child() -> None:
+    global relayed_signals, _connection, _lock
+    if _connection:
+        _connection.close()
+    relayed_signals, _connection, _lock = _signals_taken, None, threading.Lock()
+    if "metrics" in relayed_signals and installed.is_sdk(meters := installed.provider("metrics")):
         from flowq.telemetry import relayed
 
-        held: Counter[Any] = Counter()
-        receivers = {**_receivers, "metrics": lambda *fields: relayed.measure(held, *fields)}
-        messages = msgpack.Unpacker(use_list=False, strict_map_key=False)
-        try:
-            while data := self.request.recv(1 << 16):
+        relayed.divert(meters, lambda fields: send("metrics", fields))
+
+
+def _admit(door: socket.socket, receivers: Receivers) -> None:
+    while True:
+        for descriptor in socket.recv_fds(door, 1, 1)[1]:
+            threading.Thread(target=_serve, args=[descriptor, receivers], daemon=True).start()
+
+
+def _serve(descriptor: int, receivers: Receivers) -> None:
+    from flowq.telemetry import relayed
+
+    held: Counter[Any] = Counter()
+    receivers = {**receivers, "metrics": lambda *fields: relayed.measure(held, *fields)}
+    messages = msgpack.Unpacker(use_list=False, strict_map_key=False)
+    try:
+        with socket.socket(fileno=descriptor) as child:
+            while data := child.recv(1 << 16):
                 messages.feed(data)
                 for signal, fields in messages:
                     receivers[signal](*fields)
-        finally:
-            relayed.release(held)
-
-
-def _remove(folder: str, owner: int) -> None:
-    if os.getpid() == owner:
-        shutil.rmtree(folder, ignore_errors=True)
-
-
-def _become_child(server: socketserver.BaseServer) -> None:
-    global in_child, _lock, _connection
-    if in_child:
-        if _connection:
-            _connection.close()
-    else:
-        server.socket.close()  # type: ignore[attr-defined]
-        if installed.is_sdk(meters := installed.provider("metrics")):
-            from flowq.telemetry import relayed
-
-            relayed.divert(meters, lambda fields: send("metrics", fields))
-    in_child, _lock, _connection = True, threading.Lock(), None
+    finally:
+        relayed.release(held)

@@ -81,15 +81,15 @@ def start_worker_telemetry() -> None:
     """Prepare a worker's main process, after the user's imports and before any fork."""
     from celery import signals
 
-    from flowq.telemetry import relay
+    from flowq.telemetry import grpc_forks, relay
 
     ensure_telemetry()
     celery_spans.spare_steps()
     signals.celeryd_after_setup.connect(logs.join_worker_loggers)
     if _ours:
         _ours.serve_prometheus()
-    if _ours or installed.is_sdk(installed.provider("metrics")):
-        relay.listen(_ours.receivers if _ours else {})
+    grpc_forks.guard_all()
+    relay.listen(_ours.receivers() if _ours else {})
 
 
 def flush_telemetry(timeout: float = 3.0) -> None:

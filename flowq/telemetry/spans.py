@@ -1,22 +1,19 @@
-"""The spans of a workflow: their names, attributes, events and links."""
+"""The spans of a run: their names, attributes, events and links."""
 
-import json
-import reprlib
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, Protocol
+from typing import Any
 
 from opentelemetry import context, trace
 from opentelemetry.context import Context
-from opentelemetry.trace import Link, Span, SpanContext, SpanKind, StatusCode, TraceFlags
+from opentelemetry.trace import Link, Span, SpanContext, SpanKind, TraceFlags
 
 from flowq.graph.edges import EdgeGroup
-from flowq.graph.graph import Graph
 from flowq.graph.nodes import Node
-from flowq.graph.options import TelemetryOptions
-from flowq.telemetry import installed, tracers
+from flowq.telemetry import celery_spans, installed, tracers
 from flowq.telemetry.origin import SESSION, Origin, sample
+from flowq.telemetry.sensitive import Problem, clip, mark_failed, show
 
 DELIVERED = "delivered"
 BUFFERED = "buffered"
@@ -25,76 +22,13 @@ TYPE_MISMATCH = "dropped type mismatch"
 CONDITION_FALSE = "dropped condition false"
 EXCEPTION = "exception"
 
-_LONGEST_TEXT = 4096
 _SAMPLED = TraceFlags(TraceFlags.SAMPLED)
-_short = reprlib.Repr()
-_short.maxstring = _short.maxother = _short.maxlong = _LONGEST_TEXT
-_short.maxlist = _short.maxtuple = _short.maxdict = _short.maxset = 20
-_short.maxlevel = 4
+_MOST_RESULTS_SHOWN = 20
+_MILLISECOND = 1_000_000
 
 
-class Problem(Protocol):
-    @property
-    def type(self) -> str: ...
-    @property
-    def message(self) -> str: ...
-    @property
-    def traceback(self) -> str: ...
-
-
-def _show(value: object) -> str:
-    try:
-        return _short.repr(value)[:_LONGEST_TEXT].encode(errors="backslashreplace").decode()
-    except Exception:
-        return f"<{type(value).__name__}>"
-
-
-def _mark_failed(span: Span, problem: Problem, sensitive: bool, at: int | None = None) -> None:
-    span.set_attribute("error.type", problem.type)
-    span.set_status(StatusCode.ERROR, problem.message[:_LONGEST_TEXT] if sensitive else None)
-    if sensitive:
-        span.set_attribute("error.message", problem.message[:_LONGEST_TEXT])
-        details = {
-            "exception.type": problem.type,
-            "exception.message": problem.message[:_LONGEST_TEXT],
-            "exception.stacktrace": problem.traceback,
-        }
-        span.add_event("exception", details, at)
-
-
-@contextmanager
-def building(
-    name: str,
-    version: int,
-    description: str | None,
-    options: TelemetryOptions,
-    problem_of: Callable[[BaseException], Problem],
-) -> Iterator[Callable[[Graph], None]]:
-    """The span around `build()`. Yields what to call with the graph once it is valid."""
-    provider = installed.provider("traces")
-    if options.disable_workflow_build or not installed.is_sdk(provider):
-        yield lambda graph: None
-        return
-    attributes = {"workflow.id": f"{name}@{version}", "workflow_builder.name": name}
-    if description:
-        attributes["workflow_builder.description"] = description
-    tracer = provider.get_tracer(options.source_name)
-    span = tracer.start_span("workflow.build", Context(), attributes=attributes)
-
-    def validated(graph: Graph) -> None:
-        span.add_event("build.validation_completed")
-        span.set_attribute("workflow.definition", json.dumps(graph.to_dict()))
-
-    span.add_event("build.started")
-    try:
-        yield validated
-        span.add_event("build.completed")
-    except Exception as error:
-        span.add_event("build.error")
-        _mark_failed(span, problem_of(error), options.enable_sensitive_data)
-        raise
-    finally:
-        span.end()
+def _nanoseconds(seconds: float) -> int:
+    return round(seconds * 1000) * _MILLISECOND
 
 
 class RunTrace:
@@ -119,6 +53,8 @@ class RunTrace:
             self.tracer = tracers.tracer_for(provider, self.options.source_name)
             if not self.parent_id:
                 self.tracer = tracers.with_ids(self.tracer, self._trace_id)
+            if task_span := celery_spans.around_step(self._trace_id):
+                self.context = trace.set_span_in_context(task_span, self.context)
 
     @staticmethod
     def may_be_wanted() -> bool:
@@ -130,6 +66,15 @@ class RunTrace:
         if not cls.may_be_wanted() and not stored[_BAGGAGE]:
             return None
         return cls(Origin(*stored), run_id, invocation)
+
+    @contextmanager
+    def as_current(self) -> Iterator[None]:
+        """For a log record made outside an executor's span, so that it has the trace's id."""
+        token = context.attach(self.context)
+        try:
+            yield
+        finally:
+            context.detach(token)
 
     def _links(self, traceparents: Sequence[str]) -> list[Link]:
         limit = tracers.most_links(self.tracer)
@@ -168,7 +113,7 @@ class RunTrace:
                 attributes["message.type"] = type(inputs[-1]).__name__
                 attributes["message.payload_type"] = type(inputs[-1]).__name__
                 if self.options.enable_sensitive_data:
-                    attributes["executor.input"] = _show(inputs[-1])
+                    attributes["executor.input"] = show(inputs[-1])
             span = self.tracer.start_span(
                 f"executor.process {executor_id}",
                 self.context,
@@ -189,6 +134,7 @@ class RunTrace:
         *,
         links: Sequence[str],
         began: int,
+        ended: int,
         problem: Problem | None = None,
     ) -> None:
         """Emit one message's routing span, after the fact."""
@@ -200,7 +146,7 @@ class RunTrace:
             "edge_group.delivered": status in (DELIVERED, BUFFERED),
             "edge_group.delivery_status": status,
             "message.source_id": source_id,
-            "message.target_id": ",".join(targets)[:_LONGEST_TEXT],
+            "message.target_id": clip(",".join(targets)),
         }
         span = self.tracer.start_span(
             f"edge_group.process {group.kind}",
@@ -210,8 +156,8 @@ class RunTrace:
             start_time=began,
         )
         if problem:
-            _mark_failed(span, problem, self.options.enable_sensitive_data)
-        span.end()
+            mark_failed(span, problem, self.options.enable_sensitive_data, ended)
+        span.end(ended)
 
     def halted(
         self,
@@ -228,7 +174,7 @@ class RunTrace:
         """Emit the invocation's span and the session's, each if its start is given."""
         if not self.tracer or self.options.disable_workflow_run:
             return
-        origin, end = self.origin, int(at * 1e9)
+        origin, end = self.origin, _nanoseconds(at) + _MILLISECOND  # Redis's time is rounded down.
         attributes = {
             "workflow.id": f"{workflow}@{version}",
             "workflow.name": workflow,
@@ -248,12 +194,12 @@ class RunTrace:
                 name,
                 origin.context(parent_id, sampled=True),
                 attributes=attributes,
-                start_time=int(start * 1e9),
+                start_time=_nanoseconds(start),
             )
-            span.add_event(f"{events}.started", timestamp=int(start * 1e9))
+            span.add_event(f"{events}.started", timestamp=_nanoseconds(start))
             span.add_event(f"{events}.{'error' if problem else 'completed'}", timestamp=end)
             if problem:
-                _mark_failed(span, problem, self.options.enable_sensitive_data, end)
+                mark_failed(span, problem, self.options.enable_sensitive_data, end)
             span.end(end)
 
 
@@ -271,6 +217,7 @@ class ExecutorSpan:
         self._token = context.attach(self._context)
         self._sends: list[tuple[Span, int]] = []
         self._results: list[str] = []
+        self._stopped: int | None = None
 
     @property
     def id(self) -> int:
@@ -278,8 +225,8 @@ class ExecutorSpan:
         return self._span.get_span_context().span_id if self._span else self._run.parent_id
 
     def result(self, value: object) -> None:
-        if self._run.options.enable_sensitive_data and len(self._results) < 20:
-            self._results.append(_show(value))
+        if self._run.options.enable_sensitive_data and len(self._results) < _MOST_RESULTS_SHOWN:
+            self._results.append(show(value))
 
     def send(self, message: object, target_id: str | None, began: int) -> str | None:
         """Returns the traceparent that the message's receivers link to."""
@@ -295,7 +242,7 @@ class ExecutorSpan:
             attributes["message.target_id"] = target_id
             attributes["message.destination_executor_id"] = target_id
         if options.enable_sensitive_data:
-            attributes["message.content"] = _show(message)
+            attributes["message.content"] = show(message)
         span = tracer.start_span(
             "message.send", self._context, SpanKind.PRODUCER, attributes, start_time=began
         )
@@ -303,6 +250,10 @@ class ExecutorSpan:
         self._sends.append((span, time.time_ns()))
         ids = span.get_span_context()
         return f"00-{ids.trace_id:032x}-{ids.span_id:016x}-01"
+
+    def stop(self) -> None:
+        """The outcome is about to go to Redis. Successors, and the run's end, come after this."""
+        self._stopped = time.time_ns()
 
     def end(self, problem: Problem | None) -> None:
         context.detach(self._token)
@@ -312,9 +263,9 @@ class ExecutorSpan:
             span.end(sent)
         if self._span:
             if self._results:
-                self._span.set_attribute(
-                    "executor.output", ", ".join(self._results)[:_LONGEST_TEXT]
-                )
+                self._span.set_attribute("executor.output", clip(", ".join(self._results)))
             if problem:
-                _mark_failed(self._span, problem, self._run.options.enable_sensitive_data)
-            self._span.end()
+                mark_failed(
+                    self._span, problem, self._run.options.enable_sensitive_data, self._stopped
+                )
+            self._span.end(self._stopped)

@@ -12,7 +12,7 @@ from celery.exceptions import WorkerLostError
 
 from flowq import settings
 from flowq.graph import catalog
-from flowq.telemetry import celery_spans
+from flowq.telemetry import celery_spans, relay
 from flowq.telemetry.setup import ensure_telemetry
 from flowq.threads import in_thread
 from flowq.worker import solo
@@ -24,16 +24,17 @@ _MOST_CHILDREN = 8
 class _Child:
     def __init__(self, log_level: int) -> None:
         self._pipe, theirs = Pipe()
+        invitation = relay.invitation()
         with theirs:
             program = f"import {__name__} as it; it.serve({theirs.fileno()})"
             self._process = subprocess.Popen(
                 [sys.executable, "-c", program],
-                pass_fds=[theirs.fileno()],
+                pass_fds=[theirs.fileno(), *invitation[0]],
                 stdin=subprocess.DEVNULL,
                 start_new_session=True,
             )
         modules = dict.fromkeys([*app.conf.include, *catalog.builders])
-        self._pipe.send((settings.current(), sys.path, [*modules], log_level))
+        self._pipe.send((settings.current(), sys.path, [*modules], log_level, invitation))
 
     def run(self, arguments: tuple[Any, ...]) -> Any:
         try:
@@ -81,7 +82,7 @@ def serve(descriptor: int) -> None:
     """The child's side."""
     platforms.set_pdeathsig("SIGKILL")
     with Connection(descriptor) as pipe:
-        fleet, sys.path[:], modules, log_level = pipe.recv()
+        fleet, sys.path[:], modules, log_level, invitation = pipe.recv()
         settings.use(fleet)
         app.set_default()
         app.loader.init_worker()
@@ -89,6 +90,7 @@ def serve(descriptor: int) -> None:
         app.log.setup(log_level)
         defer_to_own_app()
         ensure_telemetry()
+        relay.accept(*invitation)
         celery_spans.spare_steps()
         try:
             while True:

@@ -11,11 +11,12 @@ from celery.backends.base import DisabledBackend
 from flowq import codec, settings
 from flowq.engine.dispatch import dispatch
 from flowq.engine.execute import execute
-from flowq.engine.host import Host
+from flowq.engine.host import Host, trace_of
 from flowq.errors import InvalidInput, WorkflowChanged
 from flowq.graph import catalog
 from flowq.graph.graph import Graph
 from flowq.store.records import Ticket
+from flowq.telemetry import celery_spans
 from flowq.worker import greenlets, solo
 from flowq.worker.application import app
 
@@ -32,6 +33,15 @@ def _run(step: Callable[[Host, Ticket], Coroutine[Any, Any, None]], task: Any) -
         greenlets.drive(step(app.member.host, ticket))
     else:
         solo.run(step, ticket, app.loader.catalog)
+
+
+def _trace_context(request: Any) -> Any:
+    ticket = getattr(request, TICKET, None)
+    trace = trace_of(ticket) if isinstance(ticket, Ticket) else None
+    return trace and trace.context
+
+
+celery_spans.context_of_step = _trace_context
 
 
 class _StepTask(Task):
@@ -58,7 +68,9 @@ def submit_task(task: Any, *result: Any, workflow: list[Any], payload: str | Non
     try:
         found: Any = app.loader.catalog.find(*workflow)
     except WorkflowChanged as error:
-        raise task.retry(exc=error, countdown=_ANOTHER_WORKER_SECONDS) from None
+        # A retry would make these anew, from the payload.
+        shown = {name: task.request.get(name) for name in ("argsrepr", "kwargsrepr")}
+        raise task.retry(exc=error, countdown=_ANOTHER_WORKER_SECONDS, **shown) from None
     if payload is None and len(result) != 1:
         raise InvalidInput("workflow.s() needs a message, or a task before it in a chain.")
     message = result[0] if payload is None else codec.decode(base64.b64decode(payload))

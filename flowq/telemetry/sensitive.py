@@ -1,0 +1,52 @@
+"""Payloads and errors as they appear on spans and logs: bounded, and only when allowed."""
+
+import reprlib
+from typing import Protocol
+
+from opentelemetry.trace import Span, StatusCode
+
+_LONGEST_TEXT = 4096
+_LONGEST_STACK_TRACE = 32 * 1024
+
+_short = reprlib.Repr()
+_short.maxstring = _short.maxother = _short.maxlong = _LONGEST_TEXT
+_short.maxlist = _short.maxtuple = _short.maxdict = _short.maxset = 20
+_short.maxlevel = 4
+
+
+class Problem(Protocol):
+    @property
+    def type(self) -> str: ...
+    @property
+    def message(self) -> str: ...
+    @property
+    def traceback(self) -> str: ...
+
+
+def clip(text: str, longest: int = _LONGEST_TEXT) -> str:
+    """One lone surrogate would cost the exporter its whole batch."""
+    return text[:longest].encode(errors="backslashreplace").decode()
+
+
+def show(value: object) -> str:
+    try:
+        return clip(_short.repr(value))
+    except Exception:
+        return f"<{type(value).__name__}>"
+
+
+def exception_details(kind: str, message: str, stack_trace: str) -> dict[str, str]:
+    return {
+        "exception.type": kind,
+        "exception.message": clip(message),
+        "exception.stacktrace": clip(stack_trace, _LONGEST_STACK_TRACE),
+    }
+
+
+def mark_failed(span: Span, problem: Problem, sensitive: bool, at: int | None = None) -> None:
+    span.set_attribute("error.type", problem.type)
+    span.set_status(StatusCode.ERROR, clip(problem.message) if sensitive else None)
+    if sensitive:
+        span.set_attribute("error.message", clip(problem.message))
+        details = exception_details(problem.type, problem.message, problem.traceback)
+        span.add_event("exception", details, at)
