@@ -20,12 +20,6 @@ trace.set_tracer_provider(own)
 """
 
 
-@pytest.fixture
-def fresh():
-    with Collector() as collector:
-        yield collector
-
-
 def test_without_a_provider_the_sdk_is_not_even_imported():
     run_script("""
         ensure_telemetry()
@@ -36,17 +30,20 @@ def test_without_a_provider_the_sdk_is_not_even_imported():
 
 
 @pytest.mark.parametrize("protocol", PROTOCOLS)
-def test_an_endpoint_in_the_environment_gets_all_three_signals_by_exit(fresh, protocol):
-    env = fresh.env(protocol) | {"OTEL_SERVICE_NAME": "shop", "OTEL_BSP_SCHEDULE_DELAY": "60000"}
+def test_an_endpoint_in_the_environment_gets_all_three_signals_by_exit(collector, protocol):
+    env = collector.env(protocol) | {
+        "OTEL_SERVICE_NAME": "shop",
+        "OTEL_BSP_SCHEDULE_DELAY": "60000",
+    }
     run_script("logging.basicConfig(); ensure_telemetry(); emit()", env)
 
-    [span], [log] = fresh.spans, fresh.logs
+    [span], [log] = collector.spans, collector.logs
     assert (span.name, span.resource["service.name"]) == ("work", "shop")
     assert (log.body, log.trace_id, log.span_id) == ("about work", span.trace_id, span.id)
-    assert fresh.total("flowq.retries", workflow="shop", executor="work") == 1
+    assert collector.total("flowq.retries", workflow="shop", executor="work") == 1
 
 
-def test_configure_telemetry_replaces_what_an_earlier_build_set_up(fresh):
+def test_configure_telemetry_replaces_what_an_earlier_build_set_up(collector):
     with Collector() as second:
         done = run_script(
             f"""
@@ -56,22 +53,22 @@ def test_configure_telemetry_replaces_what_an_earlier_build_set_up(fresh):
             configure_telemetry("checkout", console=True, otlp_endpoint="{second.http_endpoint}")
             early_tracer.start_span("after").end()
             """,
-            fresh.env("http/protobuf"),
+            collector.env("http/protobuf"),
         )
-    assert [span.name for span in fresh.spans] == ["before"]
+    assert [span.name for span in collector.spans] == ["before"]
     assert [(s.name, s.resource["service.name"]) for s in second.spans] == [("after", "checkout")]
     assert json.loads(done.stdout)["name"] == "after"
 
 
 @pytest.mark.parametrize("first", ["", "ensure_telemetry()"], ids=["before", "after"])
-def test_a_program_keeps_its_own_provider_set_before_or_after_a_build(fresh, first):
-    done = run_script(f"{first}\n{OWN_PROVIDER}\nensure_telemetry()\nemit()", fresh.env())
+def test_a_program_keeps_its_own_provider_set_before_or_after_a_build(collector, first):
+    done = run_script(f"{first}\n{OWN_PROVIDER}\nensure_telemetry()\nemit()", collector.env())
     assert json.loads(done.stdout)["name"] == "work"
     assert done.stderr == "about work\n"
-    assert fresh.spans == []
+    assert collector.spans == []
 
 
-def test_sampler_and_limits_come_from_the_environment_and_ids_ignore_random_seed(fresh):
+def test_sampler_and_limits_come_from_the_environment_and_ids_ignore_random_seed(collector):
     code = """
         import random
         ensure_telemetry()
@@ -81,9 +78,9 @@ def test_sampler_and_limits_come_from_the_environment_and_ids_ignore_random_seed
             trace.get_tracer("script").start_span("join", links=links).end()
     """
     sampler = {"OTEL_TRACES_SAMPLER": "traceidratio", "OTEL_TRACES_SAMPLER_ARG": "0.2"}
-    run_script(code, fresh.env() | sampler)
-    assert 1 < len(fresh.spans) == len({span.id for span in fresh.spans}) < 100
-    assert {len(span.links) for span in fresh.spans} == {500}
+    run_script(code, collector.env() | sampler)
+    assert 1 < len(collector.spans) == len({span.id for span in collector.spans}) < 100
+    assert {len(span.links) for span in collector.spans} == {500}
 
 
 @pytest.mark.parametrize(
@@ -120,8 +117,8 @@ def test_the_standard_variables_choose_the_exporters(monkeypatch, variables, exp
         ("OTEL_EXPORTER_OTLP_TIMEOUT", "soon"),
     ],
 )
-def test_a_bad_variable_is_named_once_and_stops_nothing(fresh, variable, value):
-    done = run_script("ensure_telemetry(); ensure_telemetry()", fresh.env() | {variable: value})
+def test_a_bad_variable_is_named_once_and_stops_nothing(collector, variable, value):
+    done = run_script("ensure_telemetry(); ensure_telemetry()", collector.env() | {variable: value})
     [warning] = done.stderr.splitlines()
     assert warning.startswith("Telemetry is off.")
     assert value in warning
@@ -156,10 +153,10 @@ def test_a_collector_that_takes_only_traces_draws_no_warning(protocol):
 
 
 @pytest.mark.parametrize("protocol", PROTOCOLS)
-def test_a_collector_that_is_down_draws_one_warning_for_each_signal(fresh, protocol):
+def test_a_collector_that_is_down_draws_one_warning_for_each_signal(collector, protocol):
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
-        env = fresh.env(protocol) | {
+        env = collector.env(protocol) | {
             "OTEL_EXPORTER_OTLP_ENDPOINT": f"http://127.0.0.1:{deaf.getsockname()[1]}",
             "OTEL_EXPORTER_OTLP_TIMEOUT": "0.2",
         }
@@ -177,7 +174,7 @@ def test_a_collector_that_never_answers_does_not_hold_up_exit():
         assert (done.stdout, collector.spans) == ("done\n", [])
 
 
-def test_a_forked_client_exports_by_grpc_and_repeats_nothing_of_its_parent(fresh):
+def test_a_forked_client_exports_by_grpc_and_repeats_nothing_of_its_parent(collector):
     code = """
         ensure_telemetry()
         emit("parent")
@@ -188,10 +185,13 @@ def test_a_forked_client_exports_by_grpc_and_repeats_nothing_of_its_parent(fresh
             os._exit(0)
         os.waitpid(child, 0)
     """
-    run_script(code, fresh.env())
-    assert [span.name for span in fresh.spans] == ["parent", "child"]
-    assert len({span.pid for span in fresh.spans}) == 2
-    assert [fresh.total("flowq.retries", executor=name) for name in ("parent", "child")] == [1, 1]
+    run_script(code, collector.env())
+    assert [span.name for span in collector.spans] == ["parent", "child"]
+    assert len({span.pid for span in collector.spans}) == 2
+    assert [collector.total("flowq.retries", executor=name) for name in ("parent", "child")] == [
+        1,
+        1,
+    ]
 
 
 def test_the_prometheus_endpoint_moves_on_from_a_port_that_is_taken():
