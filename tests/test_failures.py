@@ -242,6 +242,25 @@ def test_a_run_that_no_worker_has_taken_is_cancelled_at_once():
         run.result(0)
 
 
+stranded = alone(lambda message: message, id="stranded", queue="forgotten")
+
+
+def test_a_cancelled_run_leaves_a_queue_that_nobody_serves_and_returns_on_resume(workers):
+    def depth():
+        return sum(each.depth for each in workers.survey().queues if each.queue == "forgotten")
+
+    cancelled, deleted, live = (stranded.submit(n) for n in range(3))
+    cancelled.cancel()
+    deleted.cancel()
+    deleted.delete()
+    eventually(lambda: depth() == 1)
+    cancelled.resume()
+    assert depth() == 2
+    worker = workers.start_worker("-Q", "forgotten")
+    assert outputs(cancelled) + outputs(live) == [0, 2]
+    worker.stop()
+
+
 def test_a_completed_run_ignores_cancel_and_refuses_resume():
     run = flaky.submit([])
     run.result(30)

@@ -135,7 +135,7 @@ class Batcher:
             results, notices = unpack(await self._evaluate([packed for packed, _ in batch]))
         except FlowqError as error:
             if isinstance(error, CommandFailed) and len(batch) > 1:
-                # The script wrote nothing, so the others need not suffer for the faulty one.
+                # The script changed no run, so the others need not suffer for the faulty one.
                 for single in batch:
                     await self._deliver([single])
                 return

@@ -19,6 +19,25 @@ local function offer_work(worker)
   end
 end
 
+-- Nobody takes from a list that has no worker, so the messages of runs that were cancelled there
+-- would stay for ever. Clears them from the old end of one such list.
+local function clear_unserved()
+  local name = call('SRANDMEMBER', key.ready)
+  if not name or caller.private or call('EXISTS', key.servers .. name) == 1 then return end
+  if not queues.holds_steps(name) then return end
+  local queue = queues.listed(name)
+  for _ = 1, math.min(queue.stored, BUDGET) do
+    local ref = queues.ref_in(call('LINDEX', name, -queue.popped - 1))
+    local run, step = steps.find(ref or '')
+    local is_queued = run and step.place == 'queue'
+    if is_queued and steps.may_run(run, step) or not run and step and step.refused == 'format' then
+      return
+    end
+    queues.pop(queue, 1)
+    if is_queued then steps.ready(run, step) end
+  end
+end
+
 local function unlist_expired()
   local expired = call('ZRANGE', key.expiry, '-inf', now, 'BYSCORE', 'LIMIT', 0, 4 * BUDGET)
   for _, entry in ipairs(expired) do
@@ -38,6 +57,7 @@ function ops.beat(beat)
     call('HSET', key.roster, beat.worker, beat.about)
   end
   offer_work(beat.worker)
+  clear_unserved()
   local dead = beat.may_reap and is_steady
     and call('ZRANGE', key.workers, '-inf', now, 'BYSCORE', 'LIMIT', 0, 1)[1]
   if dead then leases.retire(dead, 'lost') end

@@ -15,10 +15,7 @@ end
 local function served_queues(worker, serial)
   local serves, found = key.serves .. worker, {}
   local listed = caller.private and call('SMEMBERS', key.ready) or call('SINTER', key.ready, serves)
-  for _, name in ipairs(listed) do
-    local queue = queues.get(name)
-    queue.listed, queue.stored = true, call('LLEN', name)
-  end
+  for _, name in ipairs(listed) do queues.listed(name) end
   for name, queue in pairs(queues.all()) do
     if queue.listed or caller.private or call('SISMEMBER', serves, name) == 1 then
       queue.taker, found[#found + 1] = worker, queue
@@ -47,7 +44,7 @@ local function share(queue, worker, held)
 end
 
 local function lease_step(run, step, worker, token, message)
-  if run.head.stopped and step.role ~= 'failure' then return steps.ready(run, step) end
+  if not steps.may_run(run, step) then return steps.ready(run, step) end
   local head, waited = run.head, now - step.since
   step.place, step.since, step.worker, step.token = 'lease', now, worker, token
   head.leased = head.leased + 1

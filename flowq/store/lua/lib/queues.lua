@@ -13,6 +13,13 @@ function queues.get(name)
   return queue
 end
 
+-- A list that is in the `ready` set, and so may have messages in Redis.
+function queues.listed(name)
+  local queue = queues.get(name)
+  queue.listed, queue.stored = true, call('LLEN', name)
+  return queue
+end
+
 function queues.all()
   return touched
 end

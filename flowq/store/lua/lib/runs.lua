@@ -1,5 +1,5 @@
 -- A run's hash, read on demand and written back once, when the script ends. So a script that
--- fails half-way has written nothing, and many operations on one run cost one write.
+-- fails half-way leaves its runs as they were, and many operations on one run cost one write.
 --
 --   format        the version of all this
 --   head          counters and status; life.start describes them

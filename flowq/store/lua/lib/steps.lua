@@ -70,9 +70,13 @@ function steps.pop(run, line)
   return step, ends[1] ~= nil
 end
 
+function steps.may_run(run, step)
+  return not run.head.stopped or step.role == 'failure'
+end
+
 -- The step has its lane and nothing to wait for.
 function steps.ready(run, step)
-  if run.head.stopped and step.role ~= 'failure' then
+  if not steps.may_run(run, step) then
     limits.release(run, step)
     step.place = 'parked'
     steps.push(run, 'parked', step)
