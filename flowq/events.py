@@ -59,7 +59,7 @@ class WorkflowEvent:
     """An attempt that fails or is lost is followed by an `executor_failed` with its numbers."""
     state: WorkflowRunState | None = None
     """For `status`."""
-    request_id: str | None = None
+    request_id: str = ""
     """For `request_info`."""
     worker: str | None = None
     """For `executor_invoked`."""

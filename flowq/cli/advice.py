@@ -11,7 +11,7 @@ def to_resume(run_id: str) -> str:
 
 
 def to_answer(request: WorkflowEvent) -> str:
-    names = _positional(request.run_id, request.request_id or "")
+    names = _positional(request.run_id, request.request_id)
     return shlex.join(["flowq", "respond", *names, f"<{describe(request.response_type)} as JSON>"])
 
 

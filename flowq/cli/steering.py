@@ -60,7 +60,7 @@ def _find_request(run_id: str, request_id: str) -> WorkflowEvent:
     try:
         return blocking(AsyncRun(run_id)._request(request_id))
     except NotFound:
-        pending = [request.request_id or "" for request in Run(run_id).pending_requests()]
+        pending = [request.request_id for request in Run(run_id).pending_requests()]
         hint = suggestion(request_id, pending) or " It has none pending."
         raise NotFound(f"Run {run_id!r} has no request {request_id!r}.{hint}") from None
 
