@@ -26,9 +26,25 @@ def configured_modules() -> list[str]:
 def import_workflows(modules: list[str], *, submodules: bool = True) -> list[Graph]:
     """Import the modules, and return every workflow that has been built."""
     with collecting() as found, _importing_from_here():
+        _set_up_django()
         for name in modules:
             _import(name, submodules)
     return found
+
+
+def _set_up_django() -> None:
+    """A module that imports models cannot be imported before this."""
+    if settings := os.environ.get("DJANGO_SETTINGS_MODULE"):
+        try:
+            from django import apps, setup
+
+            if not apps.apps.ready:
+                setup()
+        except Exception as error:
+            raise InvalidWorkflow(
+                f"Cannot set Django up with DJANGO_SETTINGS_MODULE={settings}. Fix or unset it.\n"
+                f"{type(error).__name__}: {error}"
+            ) from None
 
 
 @contextmanager
