@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: bench bench-peers chaos demo test test-model lint lock redis
+.PHONY: bench bench-peers chaos demo test test-matrix test-model lint lock redis
 
 demo: $(INSTALLED) redis
 	$(BIN)/flowq demo
@@ -10,6 +10,17 @@ demo: $(INSTALLED) redis
 test: lint redis
 	.ci/tools
 	$(BIN)/pytest -n 3 --dist loadfile
+
+# Needs micromamba. The tests on conda-forge's newest Python and on Valkey, kept in .tools/matrix.
+MATRIX := $(CURDIR)/.tools/matrix
+test-matrix: $(INSTALLED)
+	.ci/tools
+	test -d "$(MATRIX)" || micromamba create --yes --quiet --prefix "$(MATRIX)" \
+		--override-channels --channel conda-forge python valkey-server
+	$(BIN)/uv pip install --quiet --system-certs --python "$(MATRIX)/bin/python" --no-deps \
+		--requirement requirements.lock --editable .
+	PATH="$(MATRIX)/bin:$$PATH" FLOWQ_TEST_SERVER=valkey-server \
+		"$(MATRIX)/bin/python" -m pytest -n 3 --dist loadfile $(TESTS)
 
 # Needs micromamba. Runs an agent against a real model, which the first run puts into .tools/.
 test-model: $(INSTALLED) redis
@@ -32,10 +43,10 @@ lint: $(INSTALLED)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# Needs uv. Writes versions alone, so the file works with any package index.
+# Writes versions alone, so the file works with any package index.
 lock:
-	uv pip compile pyproject.toml --all-extras --universal --python-version 3.11 \
-		--no-header --no-annotate --quiet --output-file requirements.lock
+	$(BIN)/uv pip compile pyproject.toml --all-extras --universal --python-version 3.11 \
+		--system-certs --no-header --no-annotate --quiet --output-file requirements.lock
 
 redis:
 	@.ci/get-redis

@@ -152,10 +152,12 @@ class Fleet:
             "PYTHONUNBUFFERED": "1",
         }
 
-    def start_worker(self, *flags, env=None, cwd=ROOT, wait=True, plain=False):
+    def start_worker(
+        self, *flags, env=None, cwd=ROOT, wait=True, plain=False, python=sys.executable
+    ):
         """Unless `plain`, it skips Celery's second of mingling with other workers."""
         name = f"w{len(self.workers)}"
-        command = [sys.executable, "-m", "celery", "-A", "flowq", "worker", *flags]
+        command = [python, "-m", "celery", "-A", "flowq", "worker", *flags]
         if not plain:
             command += ["-n", f"{name}@test", "--without-mingle", "--without-gossip"]
         log_path = self.folder / f"{name}.log"
