@@ -1,6 +1,7 @@
 """Crossing between blocking code and event loops. Every thread here is a daemon."""
 
 import asyncio
+import atexit
 import contextvars
 import ctypes
 import os
@@ -149,6 +150,26 @@ def background() -> LoopThread:
 
 def blocking(work: Awaitable[T]) -> T:
     return (_background or background()).wait(work)
+
+
+@atexit.register
+def _freeze_background() -> None:
+    """uvloop crashes the process if a timer or a socket wakes it once Python has shut down.
+
+    Stopping the loop instead would raise in the daemon threads that still wait on it.
+    """
+    global _background
+    if _background is None:
+        return
+    frozen = threading.Event()
+
+    def freeze() -> None:
+        frozen.set()
+        threading.Event().wait()
+
+    loop, _background = _background.loop, None  # a later exit handler gets a new one
+    loop.call_soon_threadsafe(freeze)
+    frozen.wait(1)
 
 
 def _start_afresh() -> None:
