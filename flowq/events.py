@@ -105,6 +105,11 @@ class WorkflowEvent:
         return self.executor_id
 
     @property
+    def request_type(self) -> Any:
+        """For `request_info`: the class of its data."""
+        return type(self.data)
+
+    @property
     def response_type(self) -> Any:
         """For `request_info`: the type that its answer must have."""
         return self._response_type and load_type(self._response_type)

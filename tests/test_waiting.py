@@ -58,6 +58,19 @@ desk = Desk("desk")
 asking = WorkflowBuilder(start_executor=desk).build()
 
 
+def test_a_result_iterates_over_the_events_up_to_its_own_halt():
+    run = asking.submit({"a": {}}, keep_open=True)
+    paused = run.result(30)
+    run.respond("a", 1)
+    turn = run.send({}).result(30)
+
+    assert [event.type for event in paused][-1] == "request_info"
+    assert [event.request_type for event in paused if event.request_id] == [str]
+    states = [event.state for event in paused.status_timeline()]
+    assert states == ["IN_PROGRESS", "IDLE_WITH_PENDING_REQUESTS"]
+    assert [event.type for event in turn] == ["executor_invoked", "executor_completed"]
+
+
 def test_requests_answered_in_any_order_reach_their_handlers_and_a_repeat_runs_nothing():
     run = asking.submit({"a": {}, "b": {}})
     paused = run.result(30)

@@ -1,26 +1,43 @@
 """What a run has produced when it halts."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from flowq import codec
 from flowq.errors import RunCancelled
 from flowq.events import STATE_OF_STATUS, WorkflowEvent, WorkflowRunState, failure
 from flowq.store import Store
-from flowq.store.records import Entry
+from flowq.store.records import Entry, refusal_error
 from flowq.store.runs import Report
+from flowq.threads import blocking
 
 
 class WorkflowRunResult:
     def __init__(
-        self, run_id: str, status: str, outputs: list[Entry], requests: list[WorkflowEvent]
+        self,
+        run_id: str,
+        status: str,
+        outputs: list[Entry],
+        requests: list[WorkflowEvent],
+        events: range,
     ) -> None:
         self.run_id = run_id
         self._status = status
         self._outputs = outputs
         self._requests = requests
+        self._events = events
 
     def __repr__(self) -> str:
         return f"<WorkflowRunResult {self.run_id!r} {self._status}, {len(self._outputs)} outputs>"
+
+    def __iter__(self) -> Iterator[WorkflowEvent]:
+        """The events up to this halt, less `started` and `status`. It blocks to read them."""
+        events = blocking(_events_at(self.run_id, self._events))
+        return (event for event in events if event.type not in ("started", "status"))
+
+    def status_timeline(self) -> list[WorkflowEvent]:
+        """The `status` events up to this halt. It blocks to read them."""
+        return [event for event in blocking(_events_at(self.run_id, self._events)) if event.state]
 
     def get_outputs(self) -> list[Any]:
         """In the order that they were committed."""
@@ -40,6 +57,17 @@ class WorkflowRunResult:
         return [codec.decode(e.payload) for e in self._outputs if e.type == kind and e.payload]
 
 
+async def _events_at(run_id: str, wanted: range) -> list[WorkflowEvent]:
+    entries: list[bytes] = []
+    while len(entries) < len(wanted):
+        _, page = await Store.shared().runs.follow(run_id, wanted.start + len(entries), None)
+        if not page:  # another run has taken the id
+            raise refusal_error("no_run", "", "read", run_id)
+        entries += page
+    found = zip(wanted, entries, strict=False)
+    return [WorkflowEvent.from_entry(run_id, n + 1, Entry.read(entry)) for n, entry in found]
+
+
 async def pending_requests(store: Store, run_id: str) -> list[WorkflowEvent]:
     found = await store.runs.pending_requests(run_id)
     return [WorkflowEvent.from_entry(run_id, position, entry) for position, entry in found]
@@ -50,16 +78,17 @@ async def result_of(
 ) -> WorkflowRunResult:
     """Raises if the run has failed or was cancelled."""
     snapshot, turn = report.snapshot, report.turn
-    status, outputs = snapshot.status, range(snapshot.outputs)
+    status, outputs, events = snapshot.status, range(snapshot.outputs), range(snapshot.events)
     if turn.has_ended:
-        status, outputs = "idle", range(*turn.outputs)
+        status, outputs, events = "idle", range(*turn.outputs), range(*turn.events)
     elif is_turn:
         outputs = outputs[turn.outputs[0] :] if turn.outputs else range(0)
+        events = events[turn.events[0] :] if turn.events else range(0)
     if status == "failed" and snapshot.error:
         raise failure(run_id, snapshot.error)
     if status == "cancelled":
         raise RunCancelled(f"Run {run_id!r} was cancelled. resume() continues it.")
     requests = await pending_requests(store, run_id) if status == "paused" else []
     return WorkflowRunResult(
-        run_id, status, await store.runs.outputs(run_id, report, outputs), requests
+        run_id, status, await store.runs.outputs(run_id, report, outputs), requests, events
     )
