@@ -65,7 +65,7 @@ def watch(run_id: str, after: int, as_json: bool) -> Exit:
 
 def _as_json(event: WorkflowEvent) -> dict[str, Any]:
     names = ("executor_id", "step_id", "attempt", "state", "request_id", "worker", "map_id")
-    fields = {name: value for name in names if (value := getattr(event, name)) is not None}
+    fields = {name: value for name in names if (value := getattr(event, name)) not in (None, "")}
     detail = {"error": error_json(event.details)} if event.details else {"data": data_of(event)}
     return {"id": event.id, "time": iso(event.timestamp), "type": event.type} | fields | detail
 
