@@ -66,6 +66,7 @@ def test_a_script_and_a_worker_in_another_checkout_share_their_classes(tmp_path,
     laptop, server = tmp_path / "laptop", tmp_path / "srv" / "app"
     for checkout in (laptop, server):
         (checkout / "workers").mkdir(parents=True)
+        (checkout / "workers" / "__init__.py").touch()  # or this repository's would be found
         (checkout / "workers" / "foo.py").write_text(SCRIPT)
     sent = python(*command, cwd=laptop)
     reply = python("-c", "import workers.foo; workers.foo.main()", cwd=server, given=sent)
