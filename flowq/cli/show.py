@@ -54,6 +54,7 @@ class _Findings:
     requests: list[WorkflowEvent]
     rows: list[Row]
     has_earlier_rows: bool
+    has_unread_events: bool
     outputs: list[WorkflowEvent]
     earlier_outputs: int
 
@@ -75,6 +76,7 @@ async def _investigate(snapshot: Snapshot, in_full: bool) -> _Findings:
         await pending_requests(store, run_id) if snapshot.requests else [],
         shown,
         bool(unread) or len(shown) < len(rows),
+        bool(unread),
         [WorkflowEvent.from_entry(run_id, 0, entry) for entry in outputs],
         wanted.start,
     )
@@ -151,7 +153,7 @@ def _print(found: _Findings, in_full: bool) -> None:
         )
         table(
             ["STARTED", "STEP", "TRY", "TOOK", "WORKER", "OUTCOME"],
-            [_cells(row, submitted) for row in found.rows],
+            [_cells(row, submitted, found.has_unread_events) for row in found.rows],
         )
     if found.outputs:
         earlier = f" (--all has {found.earlier_outputs:,} before these)"
@@ -168,14 +170,15 @@ def _print(found: _Findings, in_full: bool) -> None:
         say(advice.to_answer(request))
 
 
-def _cells(row: Row, submitted: datetime) -> list[Cell]:
+def _cells(row: Row, submitted: datetime, may_lack_items: bool) -> list[Cell]:
     days = (datetime.fromtimestamp(row.started).date() - submitted.date()).days
     started = clock(row.started) + (f" +{days}d" if days else "")
     if row.executor_id is None:
         return [started, "(the run)", "", "", "", coloured(row.outcome)]
+    items = f" ({'≥ ' if may_lack_items else ''}{count(row.items, 'item')})" if row.items else ""
     return [
         started,
-        row.executor_id + (f" ({count(row.items, 'item')})" if row.items else ""),
+        row.executor_id + items,
         str(row.attempt or ""),
         duration((row.ended or time.time()) - row.started),
         row.worker or "",

@@ -22,7 +22,7 @@ _COLOURS = {
     **dict.fromkeys(("completed", "alive"), "green"),
     "failed": "red",
 }
-_NARROWEST = 11
+_NARROWEST = 9
 _WIDER_THAN_ANY_LINE = 100_000
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
@@ -68,7 +68,7 @@ def console() -> "Console":
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[Cell]]) -> None:
-    """A terminal folds columns from the right, so ids stay whole. A pipe gets each row on one line."""
+    """A terminal folds columns from the right, so ids stay whole. A pipe gets unfolded rows."""
     from rich.table import Table
     from rich.text import Text
 
@@ -78,7 +78,8 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[Cell]]) -> None:
         max([len(header), *(row[i].cell_len for row in cells)]) for i, header in enumerate(headers)
     ]
     for i, header in enumerate(headers):
-        fits = sum(widths[: i + 1]) + 2 * i + _NARROWEST * len(headers[i + 1 :]) <= screen.width
+        needed = [*widths[: i + 1], *(min(width, _NARROWEST) for width in widths[i + 1 :])]
+        fits = sum(needed) + 2 * (len(headers) - 1) <= screen.width
         grid.add_column(header, overflow="fold", no_wrap=fits)
     for row in cells:
         grid.add_row(*row)
