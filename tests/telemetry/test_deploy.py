@@ -79,4 +79,5 @@ def test_prometheus_scrapes_the_stacks_workers_and_answers_every_dashboard_query
             steps = 'sum(flowq_step_duration_seconds_count{workflow="joins"})'
             depth = 'max(flowq_queue_depth{queue="other", workflow="gated"})'
             assert prometheus.query(steps) == [({}, 8)]
+            assert prometheus.query('max(flowq_queue_depth{workflow="wide"})') == [({}, 0)]
             assert prometheus.query(depth) == [({}, len(waiting))]

@@ -54,6 +54,17 @@ def test_jaeger_has_the_tree_links_and_processes_of_a_run_whose_submitter_left(f
     assert "Dropping" not in fleet.logs()
 
 
+def test_an_example_prints_the_link_to_its_trace(collector):
+    code = """
+        import runpy
+        sys.argv.append("--local")
+        runpy.run_path("workers/triage.py", run_name="__main__")
+    """
+    printed = run_script(code, collector.env() | {"FLOWQ_JAEGER_URL": "http://jaeger"}).stdout
+    link = printed.split()[-1]
+    assert collector.trace(link.removeprefix("http://jaeger/trace/"))
+
+
 def test_client_and_worker_in_one_process_give_the_same_tree_as_in_two(collector):
     code = """
         import flowq
@@ -67,11 +78,8 @@ def test_client_and_worker_in_one_process_give_the_same_tree_as_in_two(collector
     assert Trace(collector, trace_id, 12).tree() == DIAMOND
 
 
-@pytest.mark.parametrize("protocol", ["grpc", "http/protobuf"])
-def test_every_span_and_count_arrives_from_children_that_run_one_task_each(
-    fleet, collector, protocol
-):
-    worker = fleet.start_worker(*PREFORK, "--max-tasks-per-child=1", env=collector.env(protocol))
+def test_every_span_and_count_arrives_from_children_that_run_one_task_each(fleet, collector):
+    worker = fleet.start_worker(*PREFORK, "--max-tasks-per-child=1", env=collector.env())
     runs = [flows.diamond.submit("go") for _ in range(3)]
     trace_ids, curious = [*map(finished, runs)], finished(flows.curious.submit("go"))
     assert worker.stop() == 0

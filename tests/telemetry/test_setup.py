@@ -174,23 +174,33 @@ def test_a_collector_that_never_answers_does_not_hold_up_exit():
         assert (done.stdout, collector.spans) == ("done\n", [])
 
 
-def test_a_forked_client_exports_by_grpc_and_repeats_nothing_of_its_parent(collector):
+def test_a_client_forked_amid_grpc_exports_has_children_that_export_their_own_share(collector):
     code = """
+        import threading, warnings
+        warnings.filterwarnings("ignore", "This process .* is multi-threaded")
+
+        def keep_exporting():
+            while not done.is_set():
+                with span("busy"):
+                    trace.get_tracer_provider().force_flush()
+
         ensure_telemetry()
         emit("parent")
-        flush_telemetry()
-        if (child := os.fork()) == 0:
-            emit("child")
-            flush_telemetry()
-            os._exit(0)
-        os.waitpid(child, 0)
+        done = threading.Event()
+        threading.Thread(target=keep_exporting).start()
+        for _ in range(10):
+            if (child := os.fork()) == 0:
+                emit("child")
+                flush_telemetry(20)
+                os._exit(0)
+            os.waitpid(child, 0)
+        done.set()
     """
-    run_script(code, collector.env())
-    assert [span.name for span in collector.spans] == ["parent", "child"]
-    assert len({span.pid for span in collector.spans}) == 2
+    run_script(code, collector.env() | {"OTEL_METRIC_EXPORT_INTERVAL": "60000"})
+    assert len({span.pid for span in collector.spans if span.name == "child"}) == 10
     assert [collector.total("flowq.retries", executor=name) for name in ("parent", "child")] == [
         1,
-        1,
+        10,
     ]
 
 

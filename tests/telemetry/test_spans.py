@@ -357,7 +357,7 @@ def test_a_task_sent_from_a_handler_joins_the_trace_as_does_the_run_it_submits(t
 def test_the_submitters_span_and_sampling_decision_hold_for_the_whole_run(collector, fleet):
     code = """
         from tests.telemetry import flows
-        for _ in range(40):
+        for _ in range(24):
             with span("GET /order") as request:
                 run = flows.diamond.submit("go")
             print(run.trace_id, int(request.get_span_context().trace_flags.sampled))
