@@ -60,7 +60,7 @@ class Contest:
 
     def enter_canvas(self):
         module = "bench.contenders.canvas"
-        for pool in [] if self.stage.alone else CANVAS_POOLS:
+        for pool in [] if self.stage.alone else size(CANVAS_POOLS, ["solo"]):
             workers, slots = CANVAS_POOLS[pool]
             env = self._env | {"BENCH_URL": self.stage.database(), "BENCH_POOL": pool}
             flags = ["-P", pool, "-c", str(slots), "--without-gossip", "--without-heartbeat"]

@@ -10,6 +10,8 @@ from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
 
+import redis
+
 import flowq
 from tests.support.fleet import RedisServer, eventually
 
@@ -99,6 +101,13 @@ class Fleet:
 
     def use(self):
         flowq.configure(redis_url=self.url)
+
+    def stored_bytes(self):
+        """Keys alone: `used_memory` would add the buffers that a large value passed through."""
+        with redis.Redis.from_url(self.url) as client, client.pipeline(False) as sizes:
+            for key in client.scan_iter(count=1000):
+                sizes.memory_usage(key, samples=0)
+            return sum(filter(None, sizes.execute()))
 
 
 class Conversation:

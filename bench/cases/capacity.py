@@ -22,7 +22,6 @@ def _totals(stage):
         worker=worker,
         cpu=info["used_cpu_user"] + info["used_cpu_sys"],
         traffic=info["total_net_input_bytes"] + info["total_net_output_bytes"],
-        memory=info["used_memory"] - info["mem_clients_normal"] - info["mem_aof_buffer"],
         log=info["aof_current_size"],
     )
 
@@ -36,10 +35,11 @@ def _per_diamond(stage, runs, at_once):
 def redis(stage):
     # As deployed, but with no rewrite, which would reset the log's size.
     stage.redis_options += ["--appendonly", "yes", "--auto-aof-rewrite-percentage", "0"]
-    stage.fleet(__name__, workers=1)
-    asyncio.run(run_many(run_diamond, range(size(500, 20))))
-    busy = _per_diamond(stage, size(3000, 200), at_once=500)
-    light = _per_diamond(stage, size(300, 30), at_once=1)
+    fleet, few, many = stage.fleet(__name__, workers=1), size(300, 30), size(3000, 200)
+    asyncio.run(run_many(run_diamond, range(few)))
+    busy = _per_diamond(stage, many, at_once=500)
+    light = _per_diamond(stage, few, at_once=1)
+    stored = fleet.stored_bytes() / (many + 2 * few)
 
     def per_step(what, per_run, unit):
         return Figure(what, per_run / STEPS_PER_DIAMOND, unit, {"per diamond": per_run}, unit)
@@ -48,7 +48,7 @@ def redis(stage):
     yield per_step("Redis CPU per step, one run at a time", light["cpu"] * 1e6, "µs")
     yield per_step("network traffic per step", busy["traffic"], "bytes")
     yield per_step("append-only file per step", busy["log"], "bytes")
-    yield Figure("Redis memory per finished diamond", busy["memory"], "bytes")
+    yield Figure("Redis memory per finished diamond", stored, "bytes")
     yield per_step("worker CPU per step", busy["worker"] * 1e6, "µs")
     unbatched = {"with no batching": STEPS_PER_DIAMOND / light["cpu"]}
     most = STEPS_PER_DIAMOND / busy["cpu"]

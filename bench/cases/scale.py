@@ -123,9 +123,9 @@ def big_map(stage):
 
 
 def _idle_commands_per_second(redis):
-    """Those inside scripts too. The median hides where the heartbeats fall in each second."""
+    """Those inside scripts too. The median leaves out a second that is not yet idle."""
     counts = []
-    for _ in range(size(5, 1)):
+    for _ in range(size(5, 3)):
         before = redis.info("stats")["total_commands_processed"]
         time.sleep(1)
         counts.append(redis.info("stats")["total_commands_processed"] - before - 1)
@@ -137,18 +137,23 @@ def paused(stage):
         result = await pausing.run(amount, run_id=f"{amount:032}")
         check([request.data for request in result.get_request_info_events()], [amount])
 
-    stage.fleet(__name__)
-    commands = {"none paused": _idle_commands_per_second(stage.redis)}
+    fleet = stage.fleet(__name__)
     empty = stage.redis.info("memory")["used_memory"]
     asyncio.run(run_many(pause, range(MANY)))
-    commands[f"{MANY:,} paused"] = _idle_commands_per_second(stage.redis)
+    loaded = _idle_commands_per_second(stage.redis)
     stored = stage.redis.info("memory")["used_memory"] - empty
 
     run = flowq.Run(f"{MANY - 1:032}")
     run.respond("approval", True)
     check(run.result().get_outputs(), [MANY - 1])
 
-    idle, loaded = commands.values()
+    # Second, because workers do less upkeep while Redis is younger than one lease.
+    for worker in fleet.workers:
+        worker.kill()
+    stage.fleet(__name__)
+    idle = _idle_commands_per_second(stage.redis)
+
+    commands = {"none paused": idle, f"{MANY:,} paused": loaded}
     what = f"an idle fleet's commands, {MANY:,} paused against none"
     yield Figure(what, loaded / idle, TIMES, commands, "a second", floor=1)
     yield Figure("Redis memory per paused run", stored / MANY, "bytes")

@@ -3,7 +3,6 @@
 import time
 from dataclasses import dataclass
 
-import redis
 from pydantic import BaseModel
 
 from bench.figures import LINEAR, TIMES, Figure, growth, in_ms
@@ -94,8 +93,7 @@ def payloads(stage):
 
     run = holding.submit(largest)
     next(e for e in run.events() if (e.type, e.executor_id) == ("executor_completed", "witness"))
-    with redis.Redis.from_url(fleet.url) as client:
-        stored = sum(client.memory_usage(key, samples=0) or 0 for key in client.scan_iter())
+    stored = fleet.stored_bytes()
     fleet.add_workers(1, "-Q", "held")
     check(run.result().get_outputs(), [TARGETS * largest])
     fleet.workers.pop().kill()

@@ -1,0 +1,89 @@
+"""Write the results into the tables of docs/performance.md, and draw its chart."""
+
+import argparse
+import re
+import sys
+from pathlib import Path
+
+from bench import chart, results
+from bench.cases import CASES, GROUPS
+from bench.figures import Figure
+
+PAGE = Path(__file__).parents[1] / "docs/performance.md"
+IMAGE = "images/performance.svg"
+
+
+def _figures(outcomes, *groups):
+    return [
+        (case, Figure(**each))
+        for case in CASES
+        if case.group in groups and case.name in outcomes
+        for each in outcomes[case.name]["figures"]
+    ]
+
+
+def _table(outcomes, group):
+    head = ["Case", "What", "Result", "From", "Floor", "Goal"]
+    rows = [
+        [
+            f"`{case.name}`",
+            figure.what,
+            f"**{figure.shown}**",
+            figure.shown_basis,
+            *(figure.verdict(bar).lower() for bar in (figure.floor, figure.goal)),
+        ]
+        for case, figure in _figures(outcomes, group)
+    ]
+    filled = [column for column in zip(head, *rows, strict=True) if any(column[1:])]
+    lines = [f"| {' | '.join(row)} |" for row in zip(*filled, strict=True)]
+    if lines:
+        lines.insert(1, "|---" * len(filled) + "|")
+    absent = [
+        f"`{case.name}`"
+        for case in CASES
+        if case.group == group and outcomes.get(case.name, {}).get("status") != "ok"
+    ]
+    if absent:
+        lines += ["", f"Not measured, or not in full: {', '.join(absent)}."]
+    return "\n".join(lines).strip()
+
+
+def _hardware(outcomes):
+    dates = sorted(outcome["date"] for outcome in outcomes.values())
+    when = f"on {dates[0]}" if dates[0] == dates[-1] else f"from {dates[0]} to {dates[-1]}"
+    machines = "; ".join(sorted({outcome["machine"] for outcome in outcomes.values()}))
+    is_trial = any(outcome["quick"] for outcome in outcomes.values())
+    return f"Measured {when}: {machines}." + " **At `--quick` sizes: not to be quoted.**" * is_trial
+
+
+def _fill(text, name, content):
+    between = re.compile(rf"(<!-- bench:{name} -->\n).*?(<!-- /bench -->)", re.DOTALL)
+    filled, count = between.subn(lambda found: f"{found[1]}{content}\n{found[2]}", text)
+    if count != 1:
+        sys.exit(f"The page needs one <!-- bench:{name} --> line, followed by <!-- /bench -->.")
+    return filled
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m bench.report", description=__doc__)
+    parser.add_argument("--results", type=Path, default=results.FULL, metavar="FILE")
+    parser.add_argument("--page", type=Path, default=PAGE, metavar="FILE")
+    options = parser.parse_args()
+    if not (outcomes := results.read(options.results)):
+        sys.exit(f"{options.results} has no results. Run `make bench` first.")
+
+    parts = {group: _table(outcomes, group) for group in GROUPS} | {"hardware": _hardware(outcomes)}
+    compared = [figure for _, figure in _figures(outcomes, "reference", "peers") if figure.basis]
+    parts["chart"] = f"![{chart.TITLE}]({IMAGE})" if compared else ""
+    text = options.page.read_text()
+    for name, content in parts.items():
+        text = _fill(text, name, content)
+    options.page.write_text(text)
+    if compared:
+        image = options.page.parent / IMAGE
+        image.parent.mkdir(exist_ok=True)
+        image.write_text(chart.draw(compared))
+
+
+if __name__ == "__main__":
+    main()
