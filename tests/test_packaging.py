@@ -92,3 +92,22 @@ def test_a_users_code_passes_strict_mypy_and_its_mistakes_do_not(from_a_wheel, t
     (tmp_path / "usage.py").write_text(code)
     options = ["--strict", f"--python-executable={from_a_wheel / 'bin/python'}"]
     assert "Success" in run(sys.executable, "-m", "mypy", *options, "usage.py", cwd=tmp_path)
+
+
+SLOW_FIRST_IMPORT = """
+import sys, time
+import flowq, flowq.store.wire
+
+class SlowDisk:
+    def find_spec(self, name, *_):
+        if name == "redis":
+            time.sleep(flowq.store.wire._CONNECT_SECONDS + 0.1)
+
+flowq.store.wire._CONNECT_SECONDS = 2
+sys.meta_path.insert(0, SlowDisk())
+print(flowq.runs())
+"""
+
+
+def test_a_slow_first_import_is_not_taken_for_an_absent_redis(fleet):
+    assert run(sys.executable, "-c", SLOW_FIRST_IMPORT, cwd=ROOT, env=fleet.env) == "[]\n"
