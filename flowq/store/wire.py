@@ -7,6 +7,7 @@ client would cost more per command than flowq spends on a whole step.
 import asyncio
 import logging
 import socket
+import ssl
 import time
 from collections import deque
 from collections.abc import Callable
@@ -190,6 +191,11 @@ class Wire:
             logger.warning("%s Trying again until it works.", problem)
 
     def _unreachable(self, error: OSError) -> Unavailable:
+        if isinstance(error, ssl.SSLCertVerificationError):
+            return Refused(
+                f"Cannot trust Redis at {self._settings.address}: {error}. For a private "
+                "authority, add ?ssl_ca_certs=/path/to/ca.pem to FLOWQ_REDIS_URL."
+            )
         return Unavailable(
             f"Cannot reach Redis at {self._settings.address}: {str(error) or 'timed out'}. Start "
             "redis-server, set FLOWQ_REDIS_URL, or use `with flowq.local():` for a private one."
@@ -209,13 +215,14 @@ class Wire:
             if self._shut:
                 raise Unavailable(f"The connection to {self._settings.address} has been closed.")
             if self._socket is None or self._socket.closed.done():
+                # The first parse imports redis-py, which must not count against the timeout.
+                target = _parse(self._settings.redis_url)
                 async with asyncio.timeout(_CONNECT_SECONDS):
-                    self._socket = await self._connect()
+                    self._socket = await self._connect(target)
                 self.connections += 1
             return self._socket
 
-    async def _connect(self) -> _Socket:
-        target = _parse(self._settings.redis_url)
+    async def _connect(self, target: Any) -> _Socket:
         loop = asyncio.get_running_loop()
         silence = min(max(self._settings.lease_seconds / 3, 2), 5)
         live = _Socket(silence, self._on_message)
