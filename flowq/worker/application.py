@@ -8,6 +8,7 @@ from celery import Celery, _state
 
 from flowq import settings
 from flowq.graph.options import DEFAULT_QUEUE
+from flowq.threads import blocking
 from flowq.worker import transport
 
 if TYPE_CHECKING:
@@ -20,6 +21,7 @@ class App(Celery):
     amqp_cls = "flowq.worker.consumer:AMQP"
     member: "Member | None" = None
     """This process's place in the fleet, while it runs a worker."""
+    _has_reached_redis = False
 
     @cached_property
     def Worker(self) -> Any:
@@ -31,12 +33,21 @@ class App(Celery):
     def connection_for_write(self, url: str | None = None, **options: Any) -> Any:
         return transport.connect(self, **options)
 
+    def send_task(self, *args: Any, **options: Any) -> Any:
+        if not (self._has_reached_redis or _state.get_current_worker_task()):
+            # Says at once what is wrong with the URL, where Celery would try it for 20 s.
+            blocking(transport.server_info())
+            self._has_reached_redis = True
+        return super().send_task(*args, **options)
+
     def _get_backend(self) -> Any:
-        return super()._get_backend() if self.conf.result_backend else transport.backend(self)
+        # As an attribute, the setting would give way to `CELERY_RESULT_BACKEND`.
+        return super()._get_backend() if self.conf["result_backend"] else transport.Results(self)
 
     def forget_connections(self) -> None:
+        transport.forget_pools()
         self._pool, self._backend_cache, self._local = None, None, threading.local()
-        self.amqp._producer_pool = None
+        self.amqp._producer_pool, self._has_reached_redis = None, False
         self.__dict__.pop("control", None)
 
 
@@ -52,6 +63,8 @@ def _create() -> App:
             # An ordinary task keeps its lease until it has run, like a step.
             "task_acks_late": True,
             "task_reject_on_worker_lost": True,
+            # A step that waits inside a busy worker is one that an idle worker cannot take.
+            "worker_prefetch_multiplier": 1,
             "broker_connection_max_retries": None,
             "broker_connection_retry_on_startup": True,
             "broker_channel_error_retry": True,

@@ -5,38 +5,33 @@ import os
 import signal
 import sys
 import time
-from contextlib import suppress
 from typing import Any
 
 import click
-from celery import concurrency, signals
+from celery import concurrency
 from celery.apps import worker
-from celery.concurrency.prefork import TaskPool as PreforkPool
+from celery.concurrency.prefork import TaskPool
 from click.core import ParameterSource
 
 from flowq import settings
 from flowq.errors import FlowqError, InvalidInput, Unavailable
-from flowq.store import Store
 from flowq.store.fleet import unfit
 from flowq.store.wire import Refused
 from flowq.telemetry.setup import flush_telemetry, start_worker_telemetry
 from flowq.threads import blocking
-from flowq.worker import solo
 from flowq.worker.application import defer_to_own_app
 from flowq.worker.pool import DEFAULT_CONCURRENCY, AsyncioPool
+from flowq.worker.prefork import PreforkPool
+from flowq.worker.transport import server_info
 
 logger = logging.getLogger("flowq.worker")
 
 _RETRY_SECONDS = 0.5
 
 
-async def _server_info() -> dict[str, str]:
-    return await Store.shared().fleet.server_info()
-
-
 def check_redis() -> dict[str, str]:
     """Raises if runs would not be safe there. Returns what Redis says of itself."""
-    info = blocking(_server_info())
+    info = blocking(server_info())
     if why := unfit(info):
         raise Refused(f"Cannot use Redis at {settings.current().address}: {why}")
     return info
@@ -64,6 +59,8 @@ def _choose_pool(named: Any) -> Any:
     ):
         return AsyncioPool
     pool = concurrency.get_implementation(named)
+    if pool is TaskPool:
+        return PreforkPool
     if pool not in (AsyncioPool, PreforkPool):
         raise InvalidInput(
             f"flowq does not run on the pool {pool.__module__.rpartition('.')[2]!r}. Leave -P out "
@@ -84,8 +81,6 @@ class Worker(worker.Worker):
         except FlowqError as error:
             sys.exit(f"flowq: {error}")
         defer_to_own_app()
-        signals.worker_process_init.connect(defer_to_own_app)
-        signals.worker_process_shutdown.connect(solo.finish)
         start_worker_telemetry()
 
     def _size_asyncio_pool(self, options: dict[str, Any]) -> None:
@@ -134,11 +129,11 @@ class Worker(worker.Worker):
         signal.signal(signal.SIGQUIT, self._quit_now)
 
     def _quit_now(self, *_: Any) -> None:
-        for pid in self.pool.info.get("processes", ()):
-            with suppress(ProcessLookupError):
-                os.kill(pid, signal.SIGKILL)
         if self.app.member:
             self.app.member.stop_taking()
+        if isinstance(self.pool, PreforkPool):
+            self.pool.kill_children()
+        if self.app.member:
             self.app.member.hand_back()
         flush_telemetry(1)
         os._exit(1)
@@ -149,4 +144,5 @@ class Worker(worker.Worker):
         finally:
             if self.app.member:
                 self.app.member.leave()
+                self.app.member = None
             flush_telemetry()

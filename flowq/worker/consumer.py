@@ -1,12 +1,16 @@
 """Where Celery's consumer meets the lease: it says what to serve, and flowq does the taking."""
 
 import warnings
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import kombu
 from celery.app import amqp
 from celery.exceptions import WorkerLostError
 from celery.worker import consumer, request
+
+from flowq.worker.intake import TICKET
 
 _MOST_PREFETCH = 0xFFFF
 
@@ -48,14 +52,32 @@ class Request(request.Request):
         super().__init__(message, *args, **options)
         message.channel.request = self
 
+    def info(self, safe: bool = False) -> dict[str, Any]:
+        info: dict[str, Any] = super().info(safe)
+        if TICKET in self.request_dict:  # a step's arguments are empty, so describe it
+            info["args"] = self.argsrepr
+        return info
+
     def on_failure(self, exc_info: Any, *args: Any, **options: Any) -> None:
         error = getattr(exc_info.exception, "exc", exc_info.exception)
         self.message.channel.has_crashed = isinstance(error, WorkerLostError | SystemExit)
-        super().on_failure(exc_info, *args, **options)
+        try:
+            with suppress(MemoryError):  # Celery raises a task's own, to end the whole worker
+                super().on_failure(exc_info, *args, **options)
+        finally:
+            self._end_lease()
 
-    def acknowledge(self) -> None:
-        super().acknowledge()
-        self.message.channel.request = None
+    def on_timeout(self, soft: bool, timeout: float) -> None:
+        try:
+            super().on_timeout(soft, timeout)
+        finally:
+            if not soft:
+                self._end_lease()
+
+    def _end_lease(self) -> None:
+        """Where Celery has not, it counts on a redelivery that no live worker's lease gets."""
+        receipt = self.message.channel
+        receipt.settle("crashed" if receipt.has_crashed else "done")
 
 
 class Consumer(consumer.Consumer):
@@ -65,6 +87,10 @@ class Consumer(consumer.Consumer):
         self.app.Task.Request = Request
         self.app.member = Member(self)
         super().start()
+
+    def call_soon_ack(self, settle: Callable[..., None], *args: Any, **options: Any) -> None:
+        """At once: an ack needs no connection of Celery's, whose loop has stopped in a drain."""
+        settle(*args, **options)
 
     def on_connection_error_after_connected(self, error: Exception) -> None:
         # Celery warns that tasks in flight may be redelivered, but leases outlive its connection.

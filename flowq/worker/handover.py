@@ -7,6 +7,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from celery.exceptions import WorkerLostError
 from kombu.message import Message
 
 from flowq.store.fleet import Outcome
@@ -32,7 +33,9 @@ class Receipt:
 
 
 class Handover:
-    def __init__(self, consumer: Any, release: Callable[[bytes, Outcome], object]) -> None:
+    def __init__(
+        self, consumer: Any, release: Callable[[bytes, Outcome, Callable[[], None]], object]
+    ) -> None:
         self._consumer = consumer
         self._release = release
         self._calls: deque[Callable[[], object]] = deque()
@@ -71,14 +74,23 @@ class Handover:
             receipt.settle("unreadable")
 
     def _settle(self, token: bytes, outcome: Outcome) -> None:
-        if self._receipts.pop(token, None):
-            self._release(token, outcome)
+        if receipt := self._receipts.pop(token, None):
+            request, receipt.request = receipt.request, None
+            self._release(token, outcome, partial(self.call, _give_up, request))
 
     def give_back(self, has_begun: Callable[[Any], bool]) -> None:
         """Return what Celery is about to forget, since it expects its broker to redeliver."""
         for receipt in list(self._receipts.values()):
             if receipt.request and not has_begun(receipt.request):
                 receipt.settle("returned")
+
+
+def _give_up(request: Any) -> None:
+    """Fail the result of a task that was set aside, so that neither caller nor chord waits."""
+    error = WorkerLostError(f"The task {request.name} kept ending the process that ran it.")
+    request.task.backend.mark_as_failure(
+        request.id, error, request=request._context, store_result=request.store_errors
+    )
 
 
 def _read(

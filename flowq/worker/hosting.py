@@ -5,9 +5,9 @@ import logging
 import os
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterator
 from concurrent.futures import Future
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, asynccontextmanager, contextmanager, suppress
 from typing import Any
 
 from celery._state import _task_stack
@@ -18,6 +18,7 @@ from flowq.engine.supervisor import Supervisor
 from flowq.graph.catalog import Catalog
 from flowq.store.records import Error
 from flowq.threads import background
+from flowq.worker.watchdog import Watchdog
 
 logger = logging.getLogger("flowq.worker")
 
@@ -29,7 +30,7 @@ def start_host(catalog: Catalog, *, is_shared: bool) -> tuple[Host, Future[None]
     host = Host(settings.current(), catalog)
     host.thread_scope = _thread_scope
     if _uses_django():
-        host.after_async_handler = _close_async_connections
+        host.loop_scope = _own_connections
 
     async def give_up(attempt: Interruptible) -> None:
         executor = attempt.ticket.step.executor_id
@@ -42,7 +43,16 @@ def start_host(catalog: Catalog, *, is_shared: bool) -> tuple[Host, Future[None]
             os._exit(os.EX_SOFTWARE)
 
     supervisor = Supervisor(host, threading.get_ident(), is_shared=is_shared, give_up=give_up)
-    return host, asyncio.run_coroutine_threadsafe(supervisor.run(), background().loop)
+    watchers = [supervisor.run]
+    if not host.settings.private:
+        watchdog = Watchdog(host)
+        host.on_deadline = watchdog.expect
+        watchers.append(watchdog.run)
+
+    async def watch() -> None:
+        await asyncio.gather(*(watcher() for watcher in watchers))
+
+    return host, asyncio.run_coroutine_threadsafe(watch(), background().loop)
 
 
 def _uses_django() -> bool:
@@ -73,9 +83,18 @@ def _close_connections() -> None:
     connections.close_all()
 
 
-async def _close_async_connections() -> None:
-    """Django's async ORM keeps its connections in a thread of its own."""
-    from asgiref.sync import sync_to_async
-    from django.db import close_old_connections
+@asynccontextmanager
+async def _own_connections() -> AsyncIterator[None]:
+    """Django's async ORM works in a thread. Each step gets its own, as each request does."""
+    from asgiref.sync import SyncToAsync, ThreadSensitiveContext, sync_to_async
+    from django.db import connections
 
-    await sync_to_async(close_old_connections)()
+    async with ThreadSensitiveContext() as context:
+        try:
+            yield
+        finally:
+            # Those on the loop never connect, and Celery's closing of them would raise.
+            for unconnected in connections.all(initialized_only=True):
+                del connections[unconnected.alias]
+            if context in SyncToAsync.context_to_thread_executor:
+                await sync_to_async(_close_connections)()

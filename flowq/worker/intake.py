@@ -19,7 +19,8 @@ from flowq.store.scripts import Rider
 
 logger = logging.getLogger("flowq.worker")
 
-SUSPECT = "flowq_suspect"
+# What a lease adds to a task's request.
+TICKET, SUSPECT = "flowq_ticket", "flowq_suspect"
 
 _BATCH = 64
 # How long messages left for a waiting worker stay theirs, in case it does not come.
@@ -114,12 +115,17 @@ class Intake:
         else:
             self.release(ticket.lease[2], "crashed")
 
-    def release(self, token: bytes, outcome: Outcome) -> None:
+    def release(
+        self, token: bytes, outcome: Outcome, on_set_aside: Callable[[], None] = lambda: None
+    ) -> None:
         def released(call: asyncio.Future[Any]) -> None:
             self._held.discard(token)
             self._releasing.discard(call)
-            if (error := call.exception()) and not self._is_closed:
-                logger.error("Could not release a message: %s", error)
+            if error := call.exception():
+                if not self._is_closed:
+                    logger.error("Could not release a message: %s", error)
+            elif call.result():
+                on_set_aside()
 
         call = self._store.fleet.release(self._worker, token, outcome)
         self._releasing.add(call)

@@ -5,29 +5,30 @@ import logging
 import math
 import os
 import secrets
+from concurrent import futures
 from contextlib import suppress
 from typing import Any
 
 from celery import signals
-from celery.concurrency.prefork import TaskPool as PreforkPool
 from celery.worker import state
 
 from flowq.graph.resources import close_resources
 from flowq.store import Store
-from flowq.store.fleet import Outcome, QueueState
+from flowq.store.fleet import QueueState
 from flowq.store.records import Ticket
 from flowq.telemetry import metrics
 from flowq.threads import LoopThread, background, blocking
 from flowq.worker.handover import Handover
 from flowq.worker.hosting import start_host
-from flowq.worker.intake import SUSPECT, Intake
+from flowq.worker.intake import SUSPECT, TICKET, Intake
 from flowq.worker.keeper import Keeper
+from flowq.worker.prefork import PreforkPool
 from flowq.worker.runner import Runner, describe_step
-from flowq.worker.tasks import TICKET
 
 logger = logging.getLogger("flowq.worker")
 
 _LEAVE_SECONDS = 3
+_DRAIN_LOOK_SECONDS = 0.05
 
 
 class Member:
@@ -38,7 +39,7 @@ class Member:
         self._runs_handlers = not isinstance(consumer.pool, PreforkPool)
         self._thread = LoopThread("flowq-steps")
         self._soon = self._thread.loop.call_soon_threadsafe
-        self.handover = Handover(consumer, self._release)
+        self.handover = Handover(consumer, lambda *what: self._soon(self._intake.release, *what))
         self._thread.wait(self._start_on_loop())
         blocking(self._start_heartbeat())
 
@@ -61,13 +62,10 @@ class Member:
         metrics.observe_queues(lambda: blocking(_read_queues()))
 
     def serve(self, queues: list[str]) -> None:
-        background().loop.call_soon_threadsafe(self._keeper.serve, queues)
+        self._heartbeat.get_loop().call_soon_threadsafe(self._keeper.serve, queues)
 
     def resize(self, capacity: int) -> None:
         self._soon(self._intake.resize, capacity)
-
-    def _release(self, token: bytes, outcome: Outcome) -> None:
-        self._soon(self._intake.release, token, outcome)
 
     def _deliver(
         self, token: bytes, message: dict[str, Any], ticket: Ticket | None, is_suspect: bool
@@ -99,9 +97,14 @@ class Member:
 
     def drain(self) -> None:
         """Wait for the work in flight. Celery's loop has stopped, so its calls are made here."""
-        self.handover.catch_up()
         if not self.host.settings.private:
-            self._thread.wait(self.runner.drain())
+            self.handover.catch_up()
+            drained = asyncio.run_coroutine_threadsafe(self.runner.drain(), self._thread.loop)
+            while not futures.wait([drained], _DRAIN_LOOK_SECONDS).done:
+                self.handover.catch_up()
+            self.handover.catch_up()
+            with suppress(TimeoutError):
+                self._on_loop(self._intake.flush)
         self.handover.catch_up()
 
     def hand_back(self) -> None:
@@ -120,8 +123,6 @@ class Member:
     def leave(self) -> None:
         self.stop_taking()
         self.drain()
-        with suppress(TimeoutError):
-            self._on_loop(self._intake.flush)
         self.hand_back()
         self._supervision.cancel()
         with suppress(TimeoutError):
@@ -146,8 +147,11 @@ class Member:
 
 
 async def _read_queues() -> list[QueueState]:
+    """With the empty ones that workers serve, so that a gauge falls to 0 and does not vanish."""
     try:
         async with asyncio.timeout(1):
-            return (await Store.shared().fleet.survey()).queues
+            survey = await Store.shared().fleet.survey()
     except TimeoutError:
         return []
+    served = {(q, *flow) for w in survey.workers for q in w.queues for flow in w.workflows}
+    return [*survey.queues, *(QueueState(*each, 0, None, 1) for each in served)]

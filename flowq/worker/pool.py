@@ -15,10 +15,9 @@ from celery.concurrency.base import BasePool
 from celery.exceptions import SoftTimeLimitExceeded, WorkerLostError
 
 from flowq.threads import in_thread, throw_into
-from flowq.worker.intake import SUSPECT
+from flowq.worker.intake import SUSPECT, TICKET
 from flowq.worker.isolation import Isolation
 from flowq.worker.member import Member
-from flowq.worker.tasks import TICKET
 
 logger = logging.getLogger("flowq.worker")
 
@@ -44,15 +43,16 @@ class AsyncioPool(BasePool):
     async def _apply(self, member: Member, args: tuple[Any, ...], options: dict[str, Any]) -> None:
         request, tell = args[2], member.handover.call
         trace = partial(trace_task_ret, *args, app=self.app)
+        isolated = partial(self._isolation.run, args)
+        is_suspect = request.get(SUSPECT) and not member.host.settings.private
         try:
-            async with self._slots, asyncio.timeout(options["timeout"]) as limit:
-                if request.get(SUSPECT) and not member.host.settings.private:
-                    result = await self._isolation.run(args)
-                elif TICKET in request:
-                    limit.reschedule(None)  # steps have their executor's timeout
-                    result = await member.runner.greenlets.run(trace)
-                else:
-                    result = await self._in_thread(trace, options, tell)
+            if TICKET in request:  # the intake caps steps, and executors have their own timeouts
+                result = await (isolated() if is_suspect else member.runner.greenlets.run(trace))
+            else:
+                async with self._slots, asyncio.timeout(options["timeout"]):
+                    result = await (
+                        isolated() if is_suspect else self._in_thread(trace, options, tell)
+                    )
         except TimeoutError:
             tell(options["timeout_callback"], False, options["timeout"])
         except BaseException as error:

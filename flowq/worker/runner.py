@@ -13,7 +13,7 @@ from celery.worker import control, state
 
 from flowq.store.records import Ticket
 from flowq.worker.greenlets import Greenlets
-from flowq.worker.tasks import TICKET
+from flowq.worker.intake import TICKET
 
 logger = logging.getLogger("flowq.worker")
 

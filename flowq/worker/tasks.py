@@ -19,8 +19,7 @@ from flowq.store.records import Ticket
 from flowq.telemetry import celery_spans
 from flowq.worker import greenlets, solo
 from flowq.worker.application import app
-
-TICKET = "flowq_ticket"
+from flowq.worker.intake import TICKET
 
 _ANOTHER_WORKER_SECONDS = 1
 

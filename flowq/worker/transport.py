@@ -4,29 +4,49 @@ They carry `inspect`, events, results and the sending of ordinary tasks. Message
 `intake.py`, since kombu's pop and its record of it are two moves, and a crash between loses one.
 """
 
+import time
+import weakref
 from typing import Any
 
 import kombu
 import redis
-from celery.backends.redis import RedisBackend
+from celery._state import get_current_worker_task
+from celery.backends.redis import RedisBackend, ResultConsumer
+from kombu import pools
 from kombu.transport import TRANSPORT_ALIASES
 from kombu.transport import redis as stock
 from kombu.utils.json import dumps
+from redis.backoff import ConstantBackoff
+from redis.retry import Retry
 
 from flowq import settings
+from flowq.errors import Unavailable
 from flowq.store import Store
 from flowq.store.keys import Keys
 from flowq.threads import blocking
 
 TRANSPORT_ALIASES["flowq"] = f"{__name__}:Transport"
 
-_SOCKET_SECONDS = 10
+_SOCKET_SECONDS = 5
+_RETRY_SECONDS = 0.25
 _TCP_ONLY = (
     "host",
     "port",
     "socket_keepalive",
     "socket_keepalive_options",
     "socket_connect_timeout",
+)
+# A task waits for Redis, like a step. Giving up would lose its result or its successor.
+_PATIENT_IN_TASKS = Retry(
+    ConstantBackoff(_RETRY_SECONDS),
+    retries=-1,
+    supported_errors=(
+        redis.ConnectionError,
+        redis.TimeoutError,
+        redis.OutOfMemoryError,
+        redis.ReadOnlyError,
+    ),
+    is_retryable=lambda _: get_current_worker_task() is not None,
 )
 
 
@@ -36,7 +56,14 @@ def _target() -> dict[str, Any]:
 
 def _aimed(parameters: dict[str, Any], target: dict[str, Any]) -> dict[str, Any]:
     unfit = _TCP_ONLY if "path" in target else ()
-    return {name: value for name, value in parameters.items() if name not in unfit} | target
+    fit = {name: value for name, value in parameters.items() if name not in unfit}
+    return fit | target | {"retry": _PATIENT_IN_TASKS, "redis_connect_func": _greet}
+
+
+def _greet(connection: Any) -> None:
+    # Celery drops connections unclosed, and in a cycle the socket may be collected first and warn.
+    weakref.finalize(connection, connection._sock.close).atexit = False
+    connection.on_connect_check_health(check_health=False)
 
 
 class Channel(stock.Channel):
@@ -48,13 +75,24 @@ class Channel(stock.Channel):
     def _put(self, queue: str, message: dict[str, Any], **options: Any) -> None:
         if "task" not in message["headers"]:
             super()._put(queue, message, **options)
-            return
+            return None
         priority = self._get_message_priority(message, reverse=False)
-        blocking(_post(self.global_keyprefix + self._q_for_pri(queue, priority), dumps(message)))
+        list_name = self.global_keyprefix + self._q_for_pri(queue, priority)
+        while True:
+            try:
+                return blocking(_post(list_name, dumps(message)))
+            except Unavailable:
+                if not get_current_worker_task():
+                    raise
+                time.sleep(_RETRY_SECONDS)
 
 
 async def _post(list_name: str, message: str) -> None:
     await Store.shared().fleet.post(list_name, message)
+
+
+async def server_info() -> dict[str, str]:
+    return await Store.shared().fleet.server_info()
 
 
 def task_lists(keys: Keys, queue: str) -> list[str]:
@@ -86,21 +124,46 @@ def connect(
             "socket_timeout": _SOCKET_SECONDS,
             "socket_connect_timeout": _SOCKET_SECONDS,
             "socket_keepalive": True,
+            "health_check_interval": _SOCKET_SECONDS,
             **app.conf.broker_transport_options,
             **(transport_options or {}),
             "global_keyprefix": Keys(fleet.prefix).celery,
             "ack_emulation": False,
-            "fleet": hash(fleet),  # kombu pools connections by their options
         },
     )
 
 
-def backend(app: Any) -> RedisBackend:
+def forget_pools() -> None:
+    """kombu keeps a pool per URL for good, and ours are for one Redis only."""
+    for registry in (pools.connections, pools.producers):
+        for key in [key for key in registry if key[0] == "flowq"]:
+            registry.pop(key)
+
+
+class _Listener(ResultConsumer):
+    def cancel_for(self, task_id: str) -> None:
+        # A result may be collected after `flowq.local()`, and would wait 20 s for that Redis.
+        if self.backend.fleet is settings.current():
+            super().cancel_for(task_id)
+
+
+class Results(RedisBackend):
     """Where ordinary tasks keep their results."""
-    results = RedisBackend(app=app)
-    results.connparams = _aimed(results.connparams, _target())
-    results.url = settings.current().address
-    prefix = Keys(settings.current().prefix).celery.encode()
-    for name in ("task_keyprefix", "group_keyprefix", "chord_keyprefix"):
-        setattr(results, name, prefix + getattr(results, name))
-    return results
+
+    ResultConsumer = _Listener
+    connparams: dict[str, Any]
+
+    def __init__(self, app: Any) -> None:
+        super().__init__(app=app)
+        self.fleet = settings.current()
+        limits = {"socket_timeout": _SOCKET_SECONDS, "socket_connect_timeout": _SOCKET_SECONDS}
+        self.connparams = _aimed(self.connparams | limits, _target())
+        self.url = self.fleet.address
+        prefix = Keys(self.fleet.prefix).celery.encode()
+        for name in ("task_keyprefix", "group_keyprefix", "chord_keyprefix"):
+            setattr(self, name, prefix + getattr(self, name))
+
+    def on_task_call(self, producer: Any, task_id: str) -> None:
+        # Celery subscribes to each result in advance, and a task would never read what comes.
+        if not get_current_worker_task():
+            super().on_task_call(producer, task_id)

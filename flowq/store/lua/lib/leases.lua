@@ -78,13 +78,15 @@ end
 
 local function release_task(list, message, outcome)
   local record = leases.losses_of(message)
-  if outcome == 'done' or charge(record, outcome) then
-    if outcome ~= 'done' then queues.set_aside(message, 'its task keeps killing its process') end
+  local is_hopeless = outcome ~= 'done' and charge(record, outcome)
+  if outcome == 'done' or is_hopeless then
+    if is_hopeless then queues.set_aside(message, 'its task keeps killing its process') end
     record = {}
   else
     queues.put(list, message)
   end
   write_hash(key.losses, { [redis.sha1hex(message)] = record })
+  return is_hopeless
 end
 
 -- `outcome` is done, crashed, lost (with its worker), returned (at no fault) or unreadable.
