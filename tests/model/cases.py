@@ -2,15 +2,15 @@
 
 import random
 from dataclasses import dataclass, field
-from functools import cache, cached_property
+from functools import cached_property
 
 from tests.model.generator import plans
 from tests.model.interpreter import Interpreter, RunFails
 from tests.model.plans import Plan, Token, token
 
-SEED_VARIABLE = "FLOWQ_MODEL_SEED"
+PLANS_VARIABLE = "FLOWQ_MODEL_PLANS"
 
-_PLANS_PER_SEED = 100
+_MOST_PLANS = 100
 
 
 @dataclass
@@ -41,20 +41,22 @@ class Case:
         return self.interpret(random.Random(0))
 
 
-@cache
-def plans_of(seed):
-    return plans(seed, _PLANS_PER_SEED)
+def cases(seed, runs):
+    """Many runs share each plan, as every worker that starts must build them all."""
+    made = plans(seed, min(_MOST_PLANS, runs // 4 + 1))
+    return [_case(seed, number, made[number % len(made)]) for number in range(runs)]
 
 
-def cases(seed, count):
-    return [_case(seed, number) for number in range(count)]
+def serving(seed, cases):
+    """The environment in which `tests.model.served` builds these cases' workflows."""
+    return {PLANS_VARIABLE: f"{seed} {len({case.plan.name for case in cases})}"}
 
 
-def _case(seed, number):
+def _case(seed, number, plan):
     rng = random.Random(f"{seed}:{number}")
     return Case(
         f"case-{seed}-{number}",
-        plans_of(seed)[number % _PLANS_PER_SEED],
+        plan,
         [token(seed, number, turn) for turn in range(rng.choice([1] * 10 + [2, 3]))],
         delay=rng.choice([0] * 9 + [0.03]),
         record=rng.random() < 0.1,

@@ -14,7 +14,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tests.model.cases import SEED_VARIABLE, cases
+from tests.model.cases import cases, serving
 from tests.model.checker import check
 from tests.model.driver import Driver
 from tests.model.faults import Saboteur, schedule
@@ -45,12 +45,12 @@ class Report:
 
 def soak(folder, seed, runs, faults, *, lease_seconds=2):
     """`faults` are (fault, target) pairs, which are spread evenly among the runs."""
-    server, report = RedisServer(folder, *_DURABLE), Report()
+    server, report, to_play = RedisServer(folder, *_DURABLE), Report(), cases(seed, runs)
     with Proxy(server.port) as proxy:
         options = {"server": server, "lease_seconds": lease_seconds, "redis_url": proxy.url}
         with Fleet(folder, ["tests.model.served"], **options) as fleet:
-            saboteur = Saboteur(fleet, proxy, lease_seconds, {SEED_VARIABLE: str(seed)})
-            played = asyncio.run(_play(cases(seed, runs), faults, saboteur, report))
+            saboteur = Saboteur(fleet, proxy, lease_seconds, serving(seed, to_play))
+            played = asyncio.run(_play(to_play, faults, saboteur, report))
             report.problems += saboteur.problems + check(played, server.client)
             logs = fleet.logs()
     report.faults = saboteur.struck
@@ -60,6 +60,7 @@ def soak(folder, seed, runs, faults, *, lease_seconds=2):
             "executor steps": sum(case.expected.seen["step"] for case, _ in played),
             "stalled as they must": sum(outcome.end == "JoinStalled" for _, outcome in played),
             "resumed": sum(bool(o.failures or o.cancellations) for _, o in played),
+            "replies to commits dropped": saboteur.replies_dropped,
             "steps lost with a worker": logs.count("was lost"),
             "stale attempts refused": logs.count("Its work is discarded"),
         }

@@ -47,6 +47,7 @@ class Saboteur:
     def __init__(self, fleet, proxy, lease_seconds, worker_env):
         self.problems = []
         self.struck = Counter()
+        self.replies_dropped = 0
         self._fleet = fleet
         self._proxy = proxy
         self._lease = lease_seconds
@@ -148,7 +149,8 @@ class Saboteur:
     async def _drop_reply(self, _):
         for _ in range(5):
             dropped = self._proxy.drop_reply(lambda command: b"\xa6commit" in command[-1])
-            await _until(dropped.is_set, seconds=0.5)
+            if await _until(dropped.is_set, seconds=0.5):
+                self.replies_dropped += 1
 
     async def _outage(self, _):
         with self._proxy.outage():

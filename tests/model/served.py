@@ -1,8 +1,9 @@
-"""What the workers import: the workflows of the seed in their environment."""
+"""What the workers import: the workflows that their environment names."""
 
 import os
 
-from tests.model.cases import SEED_VARIABLE, plans_of
+from tests.model.cases import PLANS_VARIABLE
+from tests.model.generator import plans
 from tests.model.workflows import build
 
-workflows = [build(plan) for plan in plans_of(int(os.environ[SEED_VARIABLE]))]
+workflows = [build(plan) for plan in plans(*map(int, os.environ[PLANS_VARIABLE].split()))]

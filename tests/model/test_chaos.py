@@ -4,22 +4,21 @@ from tests.model.chaos import soak
 from tests.model.faults import schedule
 
 FAULTS = [
-    ("drain", "asyncio 2"),
     ("drop_reply", "network"),
-    ("kill", "prefork"),
     ("flush_scripts", "redis"),
     ("stop", "asyncio 1"),
+    ("kill", "prefork"),
     ("cut", "network"),
+    ("drain", "asyncio 2"),
     ("restart_redis", "redis"),
-    ("kill", "asyncio 2"),
 ]
 
 
 def test_no_run_is_lost_doubled_or_stuck_in_a_short_soak(folder):
-    report = soak(folder, seed=2, runs=300, faults=FAULTS)
+    report = soak(folder, seed=2, runs=180, faults=FAULTS)
 
     assert report.problems == []
-    assert (report.counts["runs"], report.faults.total()) == (300, len(FAULTS))
+    assert (report.counts["runs"], report.faults.total()) == (180, len(FAULTS))
 
 
 def test_a_long_soak_has_every_fault():

@@ -1,11 +1,11 @@
 import random
 from collections import Counter
 
-from tests.model.cases import SEED_VARIABLE, cases
+from tests.model.cases import cases, serving
 from tests.model.checker import by_channel, check
 from tests.model.driver import play
 
-SEED, RUNS = 1, 300
+SEED, RUNS = 1, 400
 
 FEATURES = {
     *("edge", "fan-out", "condition", "switch", "selection", "address", "multiple sends", "lap"),
@@ -26,15 +26,16 @@ def test_no_schedule_changes_what_is_expected_of_a_case():
         run = case.interpret(random.Random(schedule))
         return [by_channel(case.plan, turn) for turn in run.turns], run.total, run.batches_left
 
-    for case in (case for seed in range(5) for case in cases(seed, 100)):
+    for case in (case for seed in range(3) for case in cases(seed, 400)):
         assert results(case, 1) == results(case, 2) == results(case, 3), case.id
 
 
 def test_random_workflows_on_two_workers_match_the_interpreter(fleet):
     fleet.imports = ["tests.model.served"]
-    fleet.start_workers(2, env={SEED_VARIABLE: str(SEED)})
+    to_play = cases(SEED, RUNS)
+    fleet.start_workers(2, env=serving(SEED, to_play))
 
-    played = play(cases(SEED, RUNS))
+    played = play(to_play)
 
     assert check(played, fleet.redis.client) == []
     assert any(outcome.failures for _, outcome in played)
