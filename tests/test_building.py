@@ -21,6 +21,7 @@ from flowq import (
     WorkflowExecutor,
     executor,
     handler,
+    response_handler,
 )
 from flowq.graph.catalog import Catalog
 from tests.support.shapes import echo
@@ -165,6 +166,20 @@ def test_on_failure_must_take_a_failed():
 def test_a_sub_workflow_lends_its_node_its_types():
     child = WorkflowExecutor(starting(takes("inner", str, int)).build(), "child")
     refused(starting(child).add_edge(child, takes("b", str)), "'child' sends int")
+
+
+def test_a_child_that_can_wait_for_a_person_cannot_hold_a_slot():
+    class Asking(Executor):
+        @handler
+        async def ask(self, message: int) -> None: ...
+
+        @response_handler
+        async def hear(self, question: int, answer: bool) -> None: ...
+
+    child = starting(Asking("asking")).build()
+    with pytest.raises(InvalidWorkflow, match="'node' has a concurrency limit"):
+        WorkflowExecutor(child, "node", limit=Limit("api", concurrency=2))
+    assert WorkflowExecutor(child, "node", limit=Limit("api", rate="2/s")).workflow is child
 
 
 def test_one_limit_name_has_one_cap():

@@ -244,6 +244,26 @@ def test_of_joins_that_wait_for_each_other_the_one_with_the_oldest_batch_fires()
     assert outputs(mutual.submit(0)) == [["p"], ["q", "back-right"]]
 
 
+def nested_joins_in_a_loop():
+    left, right, inner, outer = named("left"), named("right"), echo("inner"), echo("outer")
+    graph = builder("nested in a loop", start, output_from=[outer])
+    graph.add_fan_out_edges(start, [early, held])
+    graph.add_edge(held, left).add_edge(held, right, lambda _: False)
+    graph.add_fan_in_edges([left, right], inner, wait="reachable")
+    graph.add_fan_in_edges([early, inner], outer, wait="reachable")
+    return graph.add_edge(outer, start, lambda _: False).build()
+
+
+nested_in_a_loop = nested_joins_in_a_loop()
+
+
+def test_in_a_loop_an_inner_reachable_join_fires_before_the_outer_one_with_an_older_batch():
+    run = nested_in_a_loop.submit("nested")
+    eventually(lambda: any(wait.kind == "join" for wait in run.explain().waits))
+    probe.open_gate("nested")
+    assert outputs(run) == [["early", ["left"]]]
+
+
 one, two = named("one"), named("two")
 uneven = builder("uneven", start).add_fan_out_edges(start, [held, one]).add_edge(one, two).build()
 

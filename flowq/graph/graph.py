@@ -152,6 +152,14 @@ class WorkflowExecutor(Executor):
             raise InvalidWorkflow(
                 f"WorkflowExecutor {id!r} takes no timeout. Put it on the child's executors."
             )
+        asks = any(
+            node.response_handlers for each in workflow.family() for node in each.nodes.values()
+        )
+        if asks and any(limit.concurrency for limit in self._flowq_policy.limits):
+            raise InvalidWorkflow(
+                f"WorkflowExecutor {id!r} has a concurrency limit, but its child can wait for a "
+                "person, and would keep a slot all that time. Limit the child's executors instead."
+            )
         self.workflow = workflow
 
     def _flowq_declarations(self) -> list[Declaration]:

@@ -45,11 +45,9 @@ class _Client:
         options = {"delay": case.delay, "record": case.record, "keep_open": is_session}
         start = partial(self._workflow.start, run_id=case.id, **options)
         self._run = await _insist(start, self._inputs[0])
-        # A run with a step in line for a limit is not paused, even if paused children hold it.
-        may_not_pause = any("children" in node.limits for node in case.plan.all_nodes())
         async with asyncio.TaskGroup() as helpers:
             asks = any(node.asks == "person" for node in case.plan.all_nodes())
-            watches = asks and (case.is_hasty or may_not_pause)
+            watches = asks and case.is_hasty
             person = helpers.create_task(self._keep_answering()) if watches else None
             await self._see_through(is_session)
             if person:

@@ -180,8 +180,6 @@ class _Grower:
             rules,
             keeps_order=True,
             one_for_one=rules.one_for_one or (end == "all" and not rules.may_stall),
-            # In a loop, nested reachable joins wait for each other, and the oldest batch decides.
-            may_skip=rules.may_skip and not (rules.in_loop and end == "reachable"),
         )
 
     def _map(self, stream, rules):
@@ -213,7 +211,8 @@ class _Grower:
         last = grower._request(start, inside) if self._chance(0.25) else start
         last = grower.blocks(last, inside, int(self._chance(0.5)))
         grower.plan.output_from = last.source.id
-        limits = ("children",) if self._chance(0.2) else ()
+        may_pause = any(node.asks for node in grower.plan.all_nodes())
+        limits = ("children",) if self._chance(0.3) and not may_pause else ()
         trouble = self._maybe(0.3, "flaky")
         node = self.node(order, rules, child=grower.plan, limits=limits, trouble=trouble)
         return node, last.order

@@ -154,8 +154,17 @@ class Interpreter:
             if join.wait == "reachable"
             and all(target in _closure(other, awaited) for other in _closure(target, awaited))
         ]
+
+        def urgency(join):
+            filled = set(join.sources) - self._missing(join)
+            lacks_some_of_this_round = any(
+                not filled & self._downstream(other, avoiding=join)
+                for other in awaited(join.target)
+            )
+            return lacks_some_of_this_round, min(buffer[0][0] for buffer in self._filled(join))
+
         if due:
-            join = min(due, key=lambda join: min(buffer[0][0] for buffer in self._filled(join)))
+            join = min(due, key=urgency)
             loops = self._downstream(join.target) & set(join.sources)
             self.seen["partial join in a loop" if loops else "partial join"] += 1
             self._fire(join)

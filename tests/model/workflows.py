@@ -139,7 +139,10 @@ def _executor(plan, node):
         options["retry"] = Retry(3, backoff=0.005)
     if node.child:
         return WorkflowExecutor(build(node.child), node.id, **options)
-    return (SyncActor if node.is_sync else AsyncActor)(plan, node, **options)
+    kind = SyncActor if node.is_sync else AsyncActor
+    if not node.asks:
+        kind = type(kind.__name__, (kind,), {"hear": None})
+    return kind(plan, node, **options)
 
 
 def _add_split(builder, split, source, targets):

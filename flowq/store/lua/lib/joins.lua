@@ -62,20 +62,21 @@ local function is_missing(run, site)
   return not runs.read(run, 'w:' .. site)
 end
 
--- Walks upstream from a join's missing sources. Returns nil if a step there may still arrive,
--- and otherwise the other joins whose buffers might.
-local function blockers(run, id)
+-- Walks upstream from a join's missing sources, or from its filled ones. Returns the other joins
+-- whose buffers can reach them, or nil as soon as it meets a step that can reach a missing one.
+local function upstream(run, id, of_missing)
   local plan, marks = runs.plan(run), runs.edit(run, 'marks', {})
   local sites, seen, others = plan.joins[id].sites, {}, {}
   for _, site in ipairs(sites) do seen[site] = true end
   -- Sources tend to arrive in order, so the last is the likeliest to settle it.
   for i = #sites, 1, -1 do
-    local ahead = is_missing(run, sites[i]) and { sites[i] } or {}
+    local ahead = is_missing(run, sites[i]) == of_missing and { sites[i] } or {}
     while ahead[1] do
       local site = table.remove(ahead)
-      if marks[site] then
-        if is_missing(run, site) then return nil end
+      if marks[site] and not is_missing(run, site) then
         others[string.match(site, '^g:([^:]*)')] = true
+      elseif marks[site] and of_missing then
+        return nil
       end
       for _, feeder in ipairs(plan.feeds[site] or {}) do
         if not seen[feeder] then seen[feeder], ahead[#ahead + 1] = true, feeder end
@@ -85,11 +86,20 @@ local function blockers(run, id)
   return others
 end
 
+-- Whatever can also reach a filled source would be bringing a loop's next round.
+local function waits_only_for_next_round(run, id)
+  local behind = upstream(run, id, false)
+  for other in pairs(upstream(run, id, true)) do
+    if not behind[other] then return false end
+  end
+  return true
+end
+
 -- Every join that this one waits for, however indirectly, or nil if one of them waits for a step.
 local function awaited(run, id)
   local found, ahead = {}, { id }
   while ahead[1] do
-    local others = blockers(run, table.remove(ahead))
+    local others = upstream(run, table.remove(ahead), true)
     if not others then return nil end
     for other in pairs(others) do
       if not found[other] then found[other], ahead[#ahead + 1] = true, other end
@@ -108,7 +118,7 @@ local function oldest_batch(run, id)
 end
 
 -- A reachable join is due when it waits for no step, and for no join that does not also wait
--- for it. Of those, the one with the oldest batch goes first.
+-- for it. Of those, one that has all of this round goes first, and then the oldest batch.
 local function next_due(run)
   local holding, waits = runs.edit(run, 'joins'), {}
   for id, join in pairs(holding) do
@@ -121,6 +131,9 @@ local function next_due(run)
       if not (waits[other] or awaited(run, other))[id] then is_last_in_line = false end
     end
     local batch = is_last_in_line and oldest_batch(run, id) or math.huge
+    if is_last_in_line and next(others) and not waits_only_for_next_round(run, id) then
+      batch = batch + run.head.steps
+    end
     if batch < due_batch then due, due_batch = id, batch end
   end
   return due
