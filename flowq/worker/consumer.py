@@ -1,18 +1,22 @@
 """Where Celery's consumer meets the lease: it says what to serve, and flowq does the taking."""
 
+import time
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 import kombu
+import redis
 from celery.app import amqp
 from celery.exceptions import WorkerLostError
 from celery.worker import consumer, request
 
 from flowq.worker.intake import TICKET
+from flowq.worker.prefork import PreforkPool
 
 _MOST_PREFETCH = 0xFFFF
+_REFUSED_SECONDS = 1
 
 
 class TaskConsumer(kombu.Consumer):
@@ -93,14 +97,23 @@ class Consumer(consumer.Consumer):
         settle(*args, **options)
 
     def on_connection_error_after_connected(self, error: Exception) -> None:
+        # Celery would stop gossip after dropping the connection, and log a traceback of its own.
+        self.gossip.stop(self)
+        self.gossip.consumers = None
         # Celery warns that tasks in flight may be redelivered, but leases outlive its connection.
         with warnings.catch_warnings(action="ignore"):
             super().on_connection_error_after_connected(error)
+        if isinstance(error, redis.ResponseError):  # full or read-only, so connecting will succeed
+            time.sleep(_REFUSED_SECONDS)
 
     def on_close(self) -> None:
         super().on_close()
         if self.app.member:
-            self.app.member.handover.give_back(lambda request: request.time_start is not None)
+            self.app.member.handover.give_back(self._has_begun)
+
+    def _has_begun(self, request: Request) -> bool:
+        is_with_a_child = isinstance(self.pool, PreforkPool) and self.pool.has_sent(request.id)
+        return is_with_a_child or request.time_start is not None
 
     def stop(self) -> None:
         if self.app.member:

@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from celery import signals
+from celery.concurrency.asynpool import _get_job_writer
 from celery.concurrency.prefork import TaskPool
 
 from flowq.worker import solo
@@ -27,6 +28,20 @@ class PreforkPool(TaskPool):
         # By itself Celery takes 10 to 15 s to report the task of a child that has died.
         self.options["lost_worker_timeout"] = _LOOK_SECONDS
         super().on_start()
+        self.flush = self._drop_unsent
+
+    def _drop_unsent(self) -> None:
+        """Celery's flush also drops tasks that a child is about to begin, and they run twice."""
+        if pool := self._pool:
+            while pool.outbound_buffer:
+                pool.outbound_buffer.pop().discard()
+            for job in list(pool._cache.values()):
+                if (writer := _get_job_writer(job)) in pool._active_writers:
+                    pool._flush_writer(job._write_to, writer)
+
+    def has_sent(self, task_id: str) -> bool:
+        jobs = self._pool._cache.values() if self._pool else ()
+        return any(job.correlation_id == task_id for job in jobs)
 
     def register_with_event_loop(self, loop: Any) -> None:
         super().register_with_event_loop(loop)

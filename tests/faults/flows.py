@@ -1,9 +1,11 @@
 """Work that a test can hold up and count. Each message is a name for its own marks and gates."""
 
 import os
+from contextlib import contextmanager
 
 import flowq
 from flowq import FunctionExecutor, WorkflowBuilder, WorkflowContext, WorkflowEvent, executor
+from tests.conftest import short_folder
 from tests.support import probe
 from tests.support.fleet import Fleet, eventually
 from tests.support.shapes import echo, named
@@ -47,6 +49,15 @@ DIAMOND = [["left", "right"]]
 
 def fleet_in(folder, *modules, **options):
     return Fleet(folder, [__name__, *modules], **{"lease_seconds": SHORT_LEASE} | options)
+
+
+@contextmanager
+def one_worker(module, *flags):
+    """A fleet for many tests, whose worker must outlive them all."""
+    with short_folder() as folder, fleet_in(folder, module, lease_seconds=15) as fleet:
+        worker = fleet.start_worker(*flags)
+        yield fleet
+        assert worker.stop() == 0
 
 
 def begun(name, times=1):

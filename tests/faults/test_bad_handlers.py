@@ -9,8 +9,7 @@ from contextlib import suppress
 import pytest
 
 from flowq import RunFailed
-from tests.conftest import short_folder
-from tests.faults.flows import DIAMOND, POOLS, begun, diamond, fleet_in, single
+from tests.faults.flows import DIAMOND, POOLS, begun, diamond, one_worker, single
 from tests.support import probe
 from tests.support.shapes import outputs
 
@@ -104,10 +103,8 @@ CASES = {handler.__name__: (single(handler), error) for handler, error in RAISIN
 @pytest.fixture(scope="module", params=POOLS)
 def lone_worker(request):
     """With one slot, so that a handler which keeps it shows."""
-    with short_folder() as folder, fleet_in(folder, __name__, lease_seconds=15) as fleet:
-        fleet.start_worker(*POOLS[request.param], "-c", "1")
+    with one_worker(__name__, *POOLS[request.param], "-c", "1") as fleet:
         yield fleet
-        assert fleet.workers[0].stop() == 0
 
 
 @pytest.mark.parametrize("case", CASES)

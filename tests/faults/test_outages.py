@@ -59,7 +59,7 @@ def assert_serves():
 
 
 def test_workers_and_waiting_clients_carry_on_after_a_restart(durable, pool):
-    worker = durable.start_worker(*pool)
+    worker = durable.start_worker(*pool, plain=not pool)
     run, chain = in_flight()
     with ThreadPoolExecutor() as threads:
         waiting = threads.submit(outputs, run)
@@ -71,6 +71,7 @@ def test_workers_and_waiting_clients_carry_on_after_a_restart(durable, pool):
         assert waiting.result() == probe.marks("step")
     assert_ran_once(run, chain)
     assert_serves()
+    assert "Traceback" not in worker.log()
 
 
 @pytest.mark.parametrize("lost", ["the take", "the commit"])

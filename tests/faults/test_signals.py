@@ -5,6 +5,7 @@ import signal
 
 import pytest
 
+import flowq
 from tests.faults.flows import begun, fleet_in, held, held_task
 from tests.support import probe
 from tests.support.fleet import eventually
@@ -70,6 +71,25 @@ def test_a_draining_worker_acks_each_task_as_it_ends_and_returns_those_not_begun
     probe.open_gate("task")
     eventually(lambda: fleet.survey().workers[0].holds == 1)
     assert [(queue.workflow, queue.depth) for queue in fleet.survey().queues] == [(None, 1)]
+
+
+def test_a_drain_runs_once_what_a_prefork_child_had_been_sent_but_had_not_begun(fleet):
+    def pool_stats():
+        return flowq.app.control.inspect(limit=1, timeout=30).stats()["w0@test"]["pool"]
+
+    worker = fleet.start_worker("-P", "prefork", "-c", "1")
+    [child] = pool_stats()["processes"]
+    probe.open_gate("task")
+    held_task.delay("task").get(30)
+    eventually(lambda: fleet.survey().workers[0].holds == 0)
+    os.kill(child, signal.SIGSTOP)
+    task = held_task.delay("task")
+    eventually(lambda: pool_stats()["writes"]["total"] == 2)
+    worker.signal(signal.SIGTERM)
+    wait_until_draining(fleet)
+    os.kill(child, signal.SIGCONT)
+    assert (worker.wait(), task.get(30)) == (0, child)
+    assert fleet.survey().queues == []
 
 
 def test_a_drain_waits_out_an_outage_and_commits(folder, pool):

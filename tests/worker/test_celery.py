@@ -15,8 +15,7 @@ from celery.exceptions import SoftTimeLimitExceeded, TimeLimitExceeded
 import flowq
 from flowq import RunFailed, WorkflowBuilder, executor
 from flowq.store.keys import Keys, flow
-from tests.conftest import short_folder
-from tests.faults.flows import DIAMOND, POOLS, begun, diamond, fleet_in, held, held_task, single
+from tests.faults.flows import DIAMOND, POOLS, begun, diamond, held, held_task, one_worker, single
 from tests.support import probe
 from tests.support.fleet import eventually
 from tests.support.shapes import echo, outputs
@@ -26,10 +25,8 @@ app = flowq.app
 
 @pytest.fixture(scope="module", params=POOLS)
 def fleet(request):
-    with short_folder() as folder, fleet_in(folder, __name__, lease_seconds=15) as started:
-        started.start_worker(*POOLS[request.param], "-c", "2")
+    with one_worker(__name__, *POOLS[request.param], "-c", "2") as started:
         yield started
-        assert started.workers[0].stop() == 0
 
 
 pytestmark = pytest.mark.usefixtures("fleet")
