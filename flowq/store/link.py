@@ -20,7 +20,7 @@ class Link:
         self.wire = Wire(settings, patient=self.is_worker)
         caller = {"worker": self.is_worker, "private": settings.private}
         self.work, self.upkeep, self.read = (
-            Batcher(self.wire, script, settings.prefix, caller, on_notice or _ignore)
+            Batcher(self.wire, script, self.keys.celery, caller, on_notice or _ignore)
             for script in (WORK, UPKEEP, READ)
         )
 

@@ -1,4 +1,4 @@
-"""Assembles the Lua files into scripts, and calls them in batches."""
+"""Assembles the Lua files into one Redis function library, and calls it in batches."""
 
 import asyncio
 import contextvars
@@ -15,48 +15,61 @@ import msgpack
 
 from flowq.errors import FlowqError
 from flowq.store.keys import FORMAT, Keys
-from flowq.store.wire import CommandFailed, Wire
+from flowq.store.wire import CommandFailed, Refused, Wire
 
 _MOST_OPERATIONS = 128
 _MOST_BYTES = 1 << 20
-_LIBRARY = "runs values events steps queues leases timers joins maps limits requests children life"
 
 
 @dataclass(frozen=True)
 class Script:
-    operations: str
+    """A way into the library."""
+
+    name: str
     runs_when_full: bool
     keeps_reply: bool
 
 
-WORK = Script(
-    "start take commit fail emit remember acquire spawn release reconcile post respond send resume",
-    runs_when_full=False,
-    keeps_reply=True,
-)
-UPKEEP = Script("beat tick leave cancel close delete", runs_when_full=True, keeps_reply=True)
-READ = Script("watch follow survey", runs_when_full=True, keeps_reply=False)
+WORK = Script("work", runs_when_full=False, keeps_reply=True)
+UPKEEP = Script("upkeep", runs_when_full=True, keeps_reply=True)
+READ = Script("read", runs_when_full=True, keeps_reply=False)
+
+# As a function library, the code is set up once, where EVAL would set it up on every call.
+# Redis hides Lua's standard library while it loads one, so that waits for the first call.
+_FRAME = """\
+local function define()
+local STEMS, FORMAT = {{ {stems} }}, '{format}'
+{code}
+end
+local main
+local function enter(_, arguments)
+  main = main or define()
+  return main(unpack(arguments))
+end
+"""
+
+
+def source() -> str:
+    folder = files(__package__) / "lua"
+    paths = [*(folder / "lib").iterdir(), *folder.iterdir()]
+    parts = {path.name: path.read_text("utf-8") for path in paths if path.name.endswith(".lua")}
+    base, main = parts.pop("base.lua"), parts.pop("main.lua")
+    code = "\n".join([base, *(f"do\n{parts[name]}end" for name in sorted(parts)), main])
+    stems = ", ".join(f"{name} = '{stem}'" for name, stem in Keys("").stems.items())
+    return _FRAME.format(stems=stems, format=FORMAT, code=code)
 
 
 @cache
-def source(script: Script, prefix: str) -> tuple[bytes, str]:
-    """The script's text and its SHA-1."""
-
-    def read(name: str) -> str:
-        return (files(__package__) / "lua" / f"{name}.lua").read_text("utf-8")
-
-    stems = ", ".join(f"{name} = '{stem}'" for name, stem in Keys(prefix).stems.items())
-    parts = [f"lib/{name}" for name in _LIBRARY.split()] + script.operations.split()
-    text = "\n".join(
-        [
-            "#!lua flags=allow-oom" if script.runs_when_full else "#!lua",
-            f"local key, FORMAT = {{ {stems} }}, '{FORMAT}'",
-            read("lib/base"),
-            *(f"do\n{read(name)}end" for name in parts),
-            read("main"),
-        ]
-    ).encode()
-    return text, hashlib.sha1(text, usedforsecurity=False).hexdigest()
+def library() -> tuple[str, str]:
+    """Its name and text. The name follows from the code, so releases can share a Redis."""
+    code = source()
+    name = f"flowq_{hashlib.blake2b(code.encode(), digest_size=8).hexdigest()}"
+    entrances = (
+        f"redis.register_function{{ function_name = '{name}_{script.name}', callback = enter, "
+        f"flags = {{ {repr('allow-oom') if script.runs_when_full else ''} }} }}"
+        for script in (WORK, UPKEEP, READ)
+    )
+    return name, "\n".join([f"#!lua name={name}", code, *entrances])
 
 
 def packer() -> Any:
@@ -85,8 +98,8 @@ class Batcher:
     ) -> None:
         self._loop = asyncio.get_running_loop()
         self._wire = wire
-        self._text, self._sha = source(script, prefix)
-        self._id = secrets.token_hex(12) if script.keeps_reply else ""
+        caller_id = secrets.token_hex(12) if script.keeps_reply else ""
+        self._command = ("FCALL", f"{library()[0]}_{script.name}", "0", prefix, caller_id)
         self._serial = 0
         self._packer = packer()
         self._opening = b"\x92" + self._packer.pack(caller)
@@ -140,15 +153,26 @@ class Batcher:
                     await self._deliver([single])
                 return
             results, notices = [error] * len(batch), []
+        answers = []
         for (_, receiver), result in zip(batch, results, strict=True):
-            if not isinstance(receiver, asyncio.Future):
-                receiver(result)
-            elif receiver.done():
-                continue
-            elif isinstance(result, FlowqError):
-                receiver.set_exception(result)
+            if isinstance(receiver, asyncio.Future):
+                answers.append((receiver, result))
             else:
-                receiver.set_result(result)
+                receiver(result)
+        if len(answers) == len(batch):
+            self._answer(answers, notices)
+        elif answers or notices:
+            # What the riders began goes first. The rest can happen while Redis has the next call.
+            self._loop.call_soon(self._answer, answers, notices)
+
+    def _answer(self, answers: list[tuple[asyncio.Future[Any], Any]], notices: list[Any]) -> None:
+        for waiter, result in answers:
+            if waiter.done():
+                continue
+            if isinstance(result, FlowqError):
+                waiter.set_exception(result)
+            else:
+                waiter.set_result(result)
         for notice in notices:
             self._loop.call_soon(self._on_notice, notice)
 
@@ -156,10 +180,12 @@ class Batcher:
         self._serial += 1
         count = self._packer.pack_array_header(len(operations))
         body = b"".join((self._opening, count, *operations))
-        arguments = (0, self._id, b"%016d" % self._serial, body)
-        try:
-            return await self._wire.call("EVALSHA", self._sha, *arguments)
-        except CommandFailed as error:
-            if not str(error).startswith("NOSCRIPT"):
-                raise
-        return await self._wire.call("EVAL", self._text, *arguments)
+        while True:
+            try:
+                return await self._wire.call(*self._command, b"%016d" % self._serial, body)
+            except CommandFailed as error:
+                if str(error).startswith("ERR unknown command"):
+                    raise Refused("flowq needs Redis 7.0 or later, or Valkey.") from None
+                if not str(error).startswith("ERR Function not found"):
+                    raise
+            await self._wire.call("FUNCTION", "LOAD", "REPLACE", library()[1])

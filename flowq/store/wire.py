@@ -208,7 +208,8 @@ class Wire:
         if code == "READONLY":
             live.transport.abort()  # after a failover the same name leads to the new primary
         kind = Refused if code in _NOT_WORTH_WAITING else Unavailable
-        return kind(f"Redis at {self._settings.address} answered: {reply} {_ADVICE[code]}".strip())
+        said = f"{str(reply).rstrip('.')}. {_ADVICE[code]}".strip()
+        return kind(f"Redis at {self._settings.address} answered: {said}")
 
     async def _reconnect(self) -> _Socket:
         async with self._connecting:

@@ -1,5 +1,6 @@
 """`celery -A flowq worker`: what it loads and checks, which pool it picks, and how it stops."""
 
+import gc
 import logging
 import os
 import signal
@@ -27,6 +28,7 @@ from flowq.worker.transport import server_info
 logger = logging.getLogger("flowq.worker")
 
 _RETRY_SECONDS = 0.5
+_OBJECTS_BETWEEN_COLLECTIONS = 20_000
 
 
 def check_redis() -> dict[str, str]:
@@ -82,6 +84,10 @@ class Worker(worker.Worker):
             sys.exit(f"flowq: {error}")
         defer_to_own_app()
         start_worker_telemetry()
+        # By default, a quarter of a busy worker's time goes on collecting steps that are still
+        # in flight, and the modules that it has loaded.
+        gc.freeze()
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
 
     def _size_asyncio_pool(self, options: dict[str, Any]) -> None:
         if options.get("autoscale"):

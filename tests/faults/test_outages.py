@@ -113,7 +113,7 @@ def test_cut_connections_and_flushed_scripts_are_replaced(durable):
         durable.start_worker()
         run, chain = in_flight()
         proxy.cut()
-        durable.redis.client.script_flush()
+        durable.redis.client.function_flush()
         let_finish()
         assert_ran_once(run, chain)
         assert_serves()
@@ -130,7 +130,7 @@ def test_losing_the_reply_to_any_script_call_changes_nothing(folder, side):
             calls = itertools.count()
             dropped = proxy.drop_reply(
                 lambda command, turn=turn, calls=calls: (
-                    command[0].startswith(b"EVAL") and next(calls) == turn
+                    command[0] == b"FCALL" and next(calls) == turn
                 )
             )
             run = diamond.submit(turn)

@@ -138,7 +138,7 @@ class Saboteur:
         await asyncio.to_thread(self._fleet.redis.start)
 
     async def _flush_scripts(self, _):
-        self._fleet.redis.client.script_flush()
+        self._fleet.redis.client.function_flush()
 
     async def _cut(self, _):
         self._proxy.cut()

@@ -16,7 +16,7 @@ local function served_queues(worker, serial)
   local serves, found = key.serves .. worker, {}
   local listed = caller.private and call('SMEMBERS', key.ready) or call('SINTER', key.ready, serves)
   for _, name in ipairs(listed) do queues.listed(name) end
-  for name, queue in pairs(queues.all()) do
+  for name, queue in pairs(open_queues) do
     if queue.listed or caller.private or call('SISMEMBER', serves, name) == 1 then
       queue.taker, found[#found + 1] = worker, queue
     end

@@ -1,9 +1,6 @@
--- What every operation shares. scripts.py puts `key` and `FORMAT` before this.
+-- What every operation shares. scripts.py puts `STEMS` and `FORMAT` before this.
 
 local call, pack, decode = redis.call, cmsgpack.pack, cmsgpack.unpack
-
-local clock = call('TIME')
-local now = clock[1] * 1000 + clock[2] / 1000 -- milliseconds, on Redis's clock
 
 -- How many items one operation handles of a job with no other bound.
 local BUDGET = 256
@@ -12,11 +9,12 @@ local ops = {}
 local runs, values, events, steps, queues, leases, timers = {}, {}, {}, {}, {}, {}, {}
 local joins, maps, limits, requests, children, life = {}, {}, {}, {}, {}, {}
 
--- Who calls: `worker` is true for a worker's process, `private` inside flowq.local().
-local caller
-
--- Things that happened on the way, which the calling process logs, counts or traces.
-local notices = {}
+-- These belong to one call, and main.lua sets them anew for each.
+local key -- the fleet's key stems
+local now -- milliseconds, on Redis's clock
+local caller -- `worker` is true for a worker's process, `private` inside flowq.local()
+local notices -- what happened on the way, for the calling process to log, count or trace
+local open_runs, open_queues, open_leases, mail -- what the call has changed and not yet written
 
 local function notify(...)
   notices[#notices + 1] = { ... }

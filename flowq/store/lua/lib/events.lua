@@ -5,8 +5,6 @@
 
 local MAIL_BYTES = 16384
 
-local mail = {}
-
 function events.add(run, kind, step, payload, detail)
   local head = run.head
   if kind == 'executor_invoked' then detail = { detail, step.sources or {} } end

@@ -5,11 +5,9 @@ local SUSPECT_AFTER, CRASHES = 2, 3
 -- That process may also take its whole machine down, which nobody is left to report.
 local LOSSES = 20
 
-local changed = {}
-
 local function changes(worker)
-  changed[worker] = changed[worker] or { key = key.lease .. worker, cells = {}, added = 0 }
-  return changed[worker]
+  open_leases[worker] = open_leases[worker] or { key = key.lease .. worker, cells = {}, added = 0 }
+  return open_leases[worker]
 end
 
 local function remove(worker, token)
@@ -119,5 +117,5 @@ function leases.retire(worker, outcome)
 end
 
 function leases.flush()
-  for _, lease in pairs(changed) do write_hash(lease.key, lease.cells) end
+  for _, lease in pairs(open_leases) do write_hash(lease.key, lease.cells) end
 end

@@ -1,14 +1,12 @@
 -- Celery queues. Pushes are held until the script ends, so that a take in the same call gets
 -- them as if they had been pushed and popped, and only what is left is written and wakes others.
 
-local touched = {}
-
 function queues.get(name)
-  local queue = touched[name]
+  local queue = open_queues[name]
   if not queue then
     -- `stored` is its length in Redis, where known. `popped` counts from there into `fresh`.
     queue = { name = name, stored = 0, popped = 0, fresh = {} }
-    touched[name] = queue
+    open_queues[name] = queue
   end
   return queue
 end
@@ -18,10 +16,6 @@ function queues.listed(name)
   local queue = queues.get(name)
   queue.listed, queue.stored = true, call('LLEN', name)
   return queue
-end
-
-function queues.all()
-  return touched
 end
 
 function queues.length(queue)
@@ -110,7 +104,7 @@ local function wake(queue, count)
 end
 
 function queues.flush()
-  for name, queue in pairs(touched) do
+  for name, queue in pairs(open_queues) do
     local from_redis = math.min(queue.popped, queue.stored)
     if from_redis > 0 then call('LTRIM', name, 0, -from_redis - 1) end
     local messages = {}

@@ -13,18 +13,15 @@
 --   t:{id}        a session's turn
 --   joins, marks, children, granted                 see joins.lua, children.lua and limits.lua
 
-local opened, in_order = {}, {}
-
 local function track(id, head, meta)
   local run = { id = id, key = key.run .. id, cells = {}, head = head, meta = meta, log = {} }
-  opened[id] = run
-  in_order[#in_order + 1] = run
+  open_runs[id] = run
   return run
 end
 
 -- Returns the run, or nil and a refusal. Nothing is written back unless it is also opened.
 function runs.look(id)
-  local run = opened[id]
+  local run = open_runs[id]
   if run then
     if run.deleted then return nil, refuse('no_run') end
     return run
@@ -118,7 +115,7 @@ local function write_back(run)
 end
 
 function runs.flush()
-  for _, run in ipairs(in_order) do
+  for _, run in pairs(open_runs) do
     if run.deleted then
       unlist(run)
       call('UNLINK', unpack(keys_of(run)))
