@@ -29,12 +29,10 @@ def step_for(node: Node) -> NewStep:
     return {"site": executor_site(node.id), "queue": queue_name(node.policy.queue)}
 
 
-def encode_input(message: Any, fits: bool, declared: Any, taker: str) -> bytes:
-    if not fits:
-        raise InvalidInput(
-            f"The input is {describe_value(message)}, but {taker} takes {describe(declared)}."
-        )
-    return codec.encode(message, "input")
+def wrong_input(message: Any, declared: Any, taker: str) -> InvalidInput:
+    return InvalidInput(
+        f"The input is {describe_value(message)}, but {taker} takes {describe(declared)}."
+    )
 
 
 class _Prepared(NamedTuple):

@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator, Coroutine
 from functools import partial
 from typing import Any, Literal, TypedDict, Unpack, overload
 
+from flowq import codec
 from flowq.client import waiting
 from flowq.client.async_run import AsyncRun
 from flowq.client.results import WorkflowRunResult
@@ -20,7 +21,7 @@ from flowq.graph.validation import validate
 from flowq.store import Store
 from flowq.store.records import Meta
 from flowq.store.writes import Start
-from flowq.submission import encode_input, new_run
+from flowq.submission import new_run, wrong_input
 from flowq.telemetry import origin
 from flowq.telemetry.build_span import building
 from flowq.telemetry.setup import ensure_telemetry
@@ -74,7 +75,9 @@ class Workflow(Graph):
         return EventStream(self, message, options) if stream else self._run(message, options)
 
     async def _run(self, message: Any, options: RunOptions) -> WorkflowRunResult:
-        return await (await self.start(message, **options)).result()
+        store, new = Store.shared(), self._prepare(message, stream=False, **options)
+        halt = await waiting.halt_of(store, new[0].run_id, None, new)
+        return await waiting.result_at(store, halt, is_turn=False)
 
     def s(self, *message: Any) -> Any:
         """A Celery signature that submits a run and returns its id, for `celery beat` and chains.
@@ -91,8 +94,10 @@ class Workflow(Graph):
 
     def _encode(self, message: Any) -> bytes:
         start = self.start_node
-        taker = f"{start.id!r}, the start of workflow {self.name!r},"
-        return encode_input(message, start.takes(message), start.accepts, taker)
+        if not start.takes(message):
+            taker = f"{start.id!r}, the start of workflow {self.name!r},"
+            raise wrong_input(message, start.accepts, taker)
+        return codec.encode(message, "input")
 
     def _prepare(
         self,

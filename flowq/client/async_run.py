@@ -17,7 +17,7 @@ from flowq.graph.types import describe, describe_value, load_type, matcher
 from flowq.store import Store
 from flowq.store.records import Meta, Snapshot
 from flowq.store.runs import Report
-from flowq.submission import encode_input
+from flowq.submission import wrong_input
 from flowq.telemetry.origin import Origin
 from flowq.threads import blocking
 
@@ -52,14 +52,12 @@ class _Outcome:
             RunFailed, RunCancelled: It halted for that reason.
             TimeoutError: It has not halted within `timeout` seconds. The message says why.
         """
-        store, run_id, is_turn = Store.shared(), self._run_id, self._turn_id is not None
+        store = Store.shared()
         if timeout is None:
-            report = await waiting.halt_of(store, run_id, self._turn_id)
+            report = await waiting.halt_of(store, self._run_id, self._turn_id)
         else:
             report = await self._halt_within(store, check_seconds("timeout", timeout))
-        return await waiting.patiently(
-            store, lambda: results.result_of(store, run_id, report, is_turn=is_turn)
-        )
+        return await waiting.result_at(store, report, is_turn=self._turn_id is not None)
 
     async def _halt_within(self, store: Store, timeout: float) -> Report:
         with suppress(TimeoutError):
@@ -169,7 +167,9 @@ class AsyncRun(_Outcome):
         runs = Store.shared().runs
         stored = await runs.input_type(self.id)
         wanted = load_type(stored) if stored else Any  # not a session, as the store will say
-        payload = encode_input(message, matcher(wanted)(message), wanted, f"session {self.id!r}")
+        if not matcher(wanted)(message):
+            raise wrong_input(message, wanted, f"session {self.id!r}")
+        payload = codec.encode(message, "input")
         await runs.send(self.id, turn_id, payload, codec.digest(payload))
         return AsyncTurn(self.id, turn_id)
 

@@ -7,13 +7,15 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import TypeVar
 
 from flowq.client.explain import how_to_serve
+from flowq.client.results import WorkflowRunResult, result_of
 from flowq.errors import Unavailable
 from flowq.events import WorkflowEvent
 from flowq.store import Store
 from flowq.store.inbox import Letter, Mailbox
-from flowq.store.records import Entry, Snapshot
+from flowq.store.records import Entry, Meta, Snapshot
 from flowq.store.runs import Report
 from flowq.store.wire import Refused
+from flowq.store.writes import Start
 
 T = TypeVar("T")
 
@@ -88,12 +90,21 @@ def has_halted(report: Report) -> bool:
     return report.snapshot.status != "running" or report.turn.has_ended
 
 
-async def halt_of(store: Store, run_id: str, turn_id: str | None) -> Report:
+async def halt_of(
+    store: Store, run_id: str, turn_id: str | None, new: tuple[Meta, Start] | None = None
+) -> Report:
+    """Given a `new` run, this submits it too, which saves asking where it stands."""
+
     def look() -> Awaitable[Report]:
         return store.runs.watch(run_id, inbox=store.inbox.id, turn_id=turn_id)
 
     with store.inbox.mailbox(run_id) as mailbox:
-        report = await patiently(store, look)
+        if new:
+            new[1]["inbox"] = store.inbox.id
+        if new and await store.runs.start(run_id, new[1]) is None:
+            report = Report.of_new_run(new[0])
+        else:
+            report = await patiently(store, look)
         while not has_halted(report):
             letter = await _next_letter(store, mailbox, report.snapshot)
             if letter is None or turn_id is not None:
@@ -101,6 +112,11 @@ async def halt_of(store: Store, run_id: str, turn_id: str | None) -> Report:
             elif letter.report.snapshot.events > report.snapshot.events:
                 report = letter.report
         return report
+
+
+def result_at(store: Store, halt: Report, *, is_turn: bool) -> Awaitable[WorkflowRunResult]:
+    run_id = halt.snapshot.meta.run_id
+    return patiently(store, lambda: result_of(store, run_id, halt, is_turn=is_turn))
 
 
 async def pages_of(

@@ -193,7 +193,10 @@ class Attempt:
             after = node.attributes.changes(executor, may_change=node.map is None)
             if after != before:
                 commit["attributes"] = after or node.attributes.UNCHANGED
-        await (state.commit(commit) if state else host.store.steps.commit(ticket, commit))
+        if state:
+            await state.commit(commit)
+        elif not (host.courier and outbox.is_simple() and host.courier(commit)):
+            await host.store.steps.commit(ticket, commit)
 
     async def _call(
         self, handler: Handler, arguments: tuple[Any, ...], timeout: float | None

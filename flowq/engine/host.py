@@ -14,6 +14,7 @@ from flowq.graph.graph import Graph
 from flowq.settings import Settings
 from flowq.store import Store
 from flowq.store.records import Ending, Meta, Ticket
+from flowq.store.writes import Commit
 from flowq.telemetry import metrics
 from flowq.telemetry.spans import RunTrace
 
@@ -45,6 +46,8 @@ class Host:
         """Called just before a handler that has a timeout."""
         self.loop_scope: Callable[[], AbstractAsyncContextManager[object]] = nullcontext
         """Entered around every handler, on the loop."""
+        self.courier: Callable[[Commit], bool] | None = None
+        """Is offered the commits whose answer nobody needs, and says if it will deliver them."""
 
     @cached_property
     def side_store(self) -> Store:

@@ -18,6 +18,7 @@ from flowq.submission import step_for
 from flowq.telemetry.spans import ExecutorSpan
 
 MOST_DELIVERIES = 10_000
+_SMALL_BYTES = 32 * 1024
 NO_DEFAULT: Any = object()
 
 
@@ -208,6 +209,10 @@ class Outbox:
             )
         if any(request["id"] == request_id for request in self.requests):
             raise InvalidInput(f"{node.id!r} made request {request_id!r} twice. Use two ids.")
+
+    def is_simple(self) -> bool:
+        """Small, with nothing that Redis could refuse, and no span that waits for its answer."""
+        return not (self.requests or self._span) and sum(map(len, self._produced)) < _SMALL_BYTES
 
     def seal(self) -> Commit:
         if self._node.map and not self._result:

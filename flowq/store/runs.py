@@ -37,6 +37,10 @@ class Report(NamedTuple):
     turn: Turn
 
     @classmethod
+    def of_new_run(cls, meta: Meta) -> "Report":
+        return cls(Snapshot("running", None, 0, 0, 0, None, time.time(), meta), None, Turn())
+
+    @classmethod
     def read(cls, fields: list[Any]) -> "Report":
         turn = fields[2] if len(fields) > 2 and fields[2] else {}
         return cls(

@@ -116,6 +116,10 @@ class Batcher:
         self.nudge()
         return result
 
+    @property
+    def is_idle(self) -> bool:
+        return self._pump is None
+
     def nudge(self) -> None:
         """Make a call soon, if only for its riders."""
         self._due = True
@@ -145,7 +149,7 @@ class Batcher:
 
     async def _deliver(self, batch: list[tuple[bytes, Receiver]]) -> None:
         try:
-            results, notices = unpack(await self._evaluate([packed for packed, _ in batch]))
+            _, results, notices = unpack(await self._evaluate([packed for packed, _ in batch]))
         except FlowqError as error:
             if isinstance(error, CommandFailed) and len(batch) > 1:
                 # The script changed no run, so the others need not suffer for the faulty one.

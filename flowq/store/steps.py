@@ -46,10 +46,13 @@ class Steps:
         ticket.settled = True
         return bool(held)
 
+    def send_commit(self, ticket: Ticket, commit: Commit) -> asyncio.Future[Any]:
+        commit["lease"] = ticket.lease
+        return self._call("commit", commit)
+
     async def commit(self, ticket: Ticket, commit: Commit) -> list[str] | None:
         """Returns the links of every batch, if this step's batch made its join fire."""
-        commit["lease"] = ticket.lease
-        reply = await self._call("commit", commit)
+        reply = await self.send_commit(ticket, commit)
         if reply is False:
             raise LeaseLost(ticket)
         if reply is not True and (refusal := refusal_in(reply)):
@@ -102,8 +105,10 @@ class Steps:
         return found
 
     async def payloads(self, ticket: Ticket, values: Sequence[Value]) -> list[bytes]:
+        if int not in map(type, values):
+            return values  # type: ignore[return-value]
         stored = list({value for value in values if isinstance(value, int)})
-        found = await self._held(ticket, "run", [f"b:{n}" for n in stored]) if stored else ()
+        found = await self._held(ticket, "run", [f"b:{n}" for n in stored])
         by_number = dict(zip(stored, found, strict=True))
         return [by_number[value] if isinstance(value, int) else value for value in values]
 

@@ -109,6 +109,7 @@ class Start(TypedDict):
     reachable: NotRequired[bool]
     record: NotRequired[bool]
     idle_timeout: NotRequired[float]
+    inbox: NotRequired[str]
     check_memory: NotRequired[bool]
 
 

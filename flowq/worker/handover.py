@@ -2,9 +2,9 @@
 
 import base64
 import logging
-from collections import deque
 from collections.abc import Callable
 from functools import partial
+from queue import SimpleQueue
 from typing import Any
 
 from celery.exceptions import WorkerLostError
@@ -13,6 +13,29 @@ from kombu.message import Message
 from flowq.store.fleet import Outcome
 
 logger = logging.getLogger("flowq.worker")
+
+
+class Errands:
+    """Calls that one thread leaves for another, which is woken once however many there are."""
+
+    def __init__(self, wake: Callable[[Callable[[], None]], object]) -> None:
+        self._wake = wake
+        self._calls: SimpleQueue[Callable[[], object]] = SimpleQueue()
+        self._is_woken = False
+
+    def add(self, function: Callable[..., object], *arguments: Any) -> None:
+        self._calls.put(partial(function, *arguments))
+        if not self._is_woken:
+            self._is_woken = True
+            self._wake(self.run)
+
+    def run(self) -> None:
+        self._is_woken = False
+        while not self._calls.empty():
+            try:
+                self._calls.get()()
+            except Exception:
+                logger.exception("Could not finish with a task.")
 
 
 class Receipt:
@@ -38,24 +61,13 @@ class Handover:
     ) -> None:
         self._consumer = consumer
         self._release = release
-        self._calls: deque[Callable[[], object]] = deque()
+        self.errands = Errands(consumer.hub.call_soon)
+        """To be run on Celery's thread."""
         self._receipts: dict[bytes, Receipt] = {}
         self.is_closed = False
 
-    def call(self, function: Callable[..., object], *arguments: Any) -> None:
-        """From any thread: call this on Celery's, after those before it."""
-        self._calls.append(partial(function, *arguments))
-        if len(self._calls) == 1:
-            self._consumer.hub.call_soon(self.catch_up)
-
-    def catch_up(self) -> None:
-        while self._calls:
-            try:
-                self._calls[0]()
-            except Exception:
-                logger.exception("Celery could not finish with a task.")
-            finally:
-                self._calls.popleft()
+    def outstanding(self) -> int:
+        return len(self._receipts)
 
     def deliver(self, token: bytes, envelope: dict[str, Any], extra: dict[str, Any]) -> None:
         receipt = self._receipts[token] = Receipt(partial(self._settle, token))
@@ -76,7 +88,7 @@ class Handover:
     def _settle(self, token: bytes, outcome: Outcome) -> None:
         if receipt := self._receipts.pop(token, None):
             request, receipt.request = receipt.request, None
-            self._release(token, outcome, partial(self.call, _give_up, request))
+            self._release(token, outcome, partial(self.errands.add, _give_up, request))
 
     def give_back(self, has_begun: Callable[[Any], bool]) -> None:
         """Return what Celery is about to forget, since it expects its broker to redeliver."""

@@ -45,6 +45,8 @@ class Intake:
         self._reconciled_at = 1
         self._second_look: asyncio.TimerHandle | None = None
         self._is_closed = False
+        self.ahead: Callable[[], int] = int
+        """How many more than its capacity the worker may hold just now."""
         store.link.work.riders = self._riders
         self.nudge = store.link.work.nudge
         channel = store.link.keys("inbox", worker)
@@ -69,7 +71,7 @@ class Intake:
         self._serial += 1
         take = fleet.take(
             self._worker,
-            capacity=self._capacity,
+            capacity=self._capacity + self.ahead(),
             batch=_BATCH,
             serial=self._serial,
             then=self._taken,
@@ -102,7 +104,7 @@ class Intake:
             self.release(token, "returned")
             return
         try:
-            message = json.loads(text)
+            message = json.loads(text.decode())
             ticket = Ticket(taken, self._worker, message["headers"]) if step else None
         except (ValueError, TypeError, KeyError, RecursionError):
             self.release(token, "unreadable")

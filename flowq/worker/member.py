@@ -5,8 +5,10 @@ import logging
 import math
 import os
 import secrets
+from collections.abc import Callable
 from concurrent import futures
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from celery import signals
@@ -16,13 +18,14 @@ from flowq.graph.resources import close_resources
 from flowq.store import Store
 from flowq.store.fleet import QueueState
 from flowq.store.records import Ticket
+from flowq.store.writes import Commit
 from flowq.telemetry import metrics
 from flowq.threads import LoopThread, background, blocking
-from flowq.worker.handover import Handover
+from flowq.worker.handover import Errands, Handover
 from flowq.worker.hosting import start_host
 from flowq.worker.intake import SUSPECT, TICKET, Intake
 from flowq.worker.keeper import Keeper
-from flowq.worker.prefork import PreforkPool
+from flowq.worker.prefork import Pace, PreforkPool
 from flowq.worker.runner import Runner, describe_step
 
 logger = logging.getLogger("flowq.worker")
@@ -39,7 +42,9 @@ class Member:
         self._runs_handlers = not isinstance(consumer.pool, PreforkPool)
         self._thread = LoopThread("flowq-steps")
         self._soon = self._thread.loop.call_soon_threadsafe
-        self.handover = Handover(consumer, lambda *what: self._soon(self._intake.release, *what))
+        self._for_loop = Errands(self._wake_loop)
+        self.handover = Handover(consumer, partial(self._for_loop.add, self._release))
+        self._pace = Pace(consumer.pool, self.handover.outstanding)
         self._thread.wait(self._start_on_loop())
         blocking(self._start_heartbeat())
 
@@ -48,6 +53,8 @@ class Member:
         self.host, self._supervision = start_host(app.loader.catalog, is_shared=True)
         self._intake = Intake(self.host.store, self.id, self._deliver)
         self.runner = Runner(app, self._consumer.hostname, self._intake.step_ended)
+        if not self._runs_handlers:
+            self._intake.ahead = self._pace.ahead
 
     async def _start_heartbeat(self) -> None:
         uptime = self._consumer.controller.redis_info.get("uptime_in_seconds", math.inf)
@@ -67,6 +74,20 @@ class Member:
     def resize(self, capacity: int) -> None:
         self._soon(self._intake.resize, capacity)
 
+    def _wake_loop(self, then: Callable[[], None]) -> None:
+        if not self._runs_handlers and (seconds := self._pace.linger()):
+            self._soon(self._thread.loop.call_later, seconds, then)
+        else:
+            self._soon(then)
+
+    def commit_for_child(self, ticket: Ticket, commit: Commit) -> None:
+        """Celery's ack follows, and finds the lease ended."""
+        self._for_loop.add(self.host.store.steps.send_commit, ticket, commit)
+
+    def _release(self, *what: Any) -> None:
+        self._pace.task_ended()
+        self._intake.release(*what)
+
     def _deliver(
         self, token: bytes, message: dict[str, Any], ticket: Ticket | None, is_suspect: bool
     ) -> None:
@@ -77,7 +98,7 @@ class Member:
                 self.runner.start_step(ticket, message)
                 return
             extra |= {TICKET: ticket, "argsrepr": describe_step(ticket), "kwargsrepr": "{}"}
-        self.handover.call(self.handover.deliver, token, message, extra)
+        self.handover.errands.add(self.handover.deliver, token, message, extra)
 
     def _is_watched(self, ticket: Ticket) -> bool:
         """Whether anything wants what only Celery's consumer gives: events, or its signal."""
@@ -98,14 +119,15 @@ class Member:
     def drain(self) -> None:
         """Wait for the work in flight. Celery's loop has stopped, so its calls are made here."""
         if not self.host.settings.private:
-            self.handover.catch_up()
+            self.handover.errands.run()
             drained = asyncio.run_coroutine_threadsafe(self.runner.drain(), self._thread.loop)
             while not futures.wait([drained], _DRAIN_LOOK_SECONDS).done:
-                self.handover.catch_up()
-            self.handover.catch_up()
+                self.handover.errands.run()
+            self.handover.errands.run()
+            self._soon(self._for_loop.run)
             with suppress(TimeoutError):
                 self._on_loop(self._intake.flush)
-        self.handover.catch_up()
+        self.handover.errands.run()
 
     def hand_back(self) -> None:
         """Give up every lease now, so that other workers need not wait for them to run out."""

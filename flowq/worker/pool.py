@@ -41,7 +41,7 @@ class AsyncioPool(BasePool):
         member.host.loop.call_soon_threadsafe(member.runner.launch, job, args[2].get(TICKET))
 
     async def _apply(self, member: Member, args: tuple[Any, ...], options: dict[str, Any]) -> None:
-        request, tell = args[2], member.handover.call
+        request, tell = args[2], member.handover.errands.add
         trace = partial(trace_task_ret, *args, app=self.app)
         isolated = partial(self._isolation.run, args)
         is_suspect = request.get(SUSPECT) and not member.host.settings.private

@@ -2,6 +2,9 @@
 
 import os
 import signal
+import time
+from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -9,10 +12,39 @@ from celery import signals
 from celery.concurrency.asynpool import _get_job_writer
 from celery.concurrency.prefork import TaskPool
 
+from flowq.store.writes import Commit
 from flowq.worker import solo
 from flowq.worker.application import defer_to_own_app
+from flowq.worker.intake import TICKET
 
 _LOOK_SECONDS = 0.25
+
+
+class Pace:
+    """Keeps children supplied with quick steps, and holds no slow one that others could take."""
+
+    _WINDOW_SECONDS = 0.02
+    _MOST_AHEAD = 64
+    _LINGER_SECONDS = 0.003
+
+    def __init__(self, pool: Any, outstanding: Callable[[], int]) -> None:
+        self._pool = pool
+        self._outstanding = outstanding
+        self._ends: deque[float] = deque(maxlen=self._MOST_AHEAD)
+
+    def task_ended(self) -> None:
+        self._ends.append(time.monotonic())
+
+    def ahead(self) -> int:
+        """As many as the children have finished lately, not counting one each."""
+        since = time.monotonic() - self._WINDOW_SECONDS
+        while self._ends and self._ends[0] < since:
+            self._ends.popleft()
+        return max(len(self._ends) - int(self._pool.num_processes), 0)
+
+    def linger(self) -> float:
+        """While they have work waiting, fewer and larger calls to Redis leave them more CPU."""
+        return self._LINGER_SECONDS if self._outstanding() > 3 * self._pool.num_processes else 0
 
 
 def _start_child(**_: Any) -> None:
@@ -29,6 +61,20 @@ class PreforkPool(TaskPool):
         self.options["lost_worker_timeout"] = _LOOK_SECONDS
         super().on_start()
         self.flush = self._drop_unsent
+
+    def apply_async(self, target: Any, args: Any = None, kwargs: Any = None, **options: Any) -> Any:
+        if (ticket := args[2].get(TICKET)) is None:
+            return super().apply_async(target, args, kwargs, **options)
+        on_result = options.pop("callback")
+
+        def commit_then_report(returned: tuple[Any, list[Commit]]) -> None:
+            for commit in returned[1]:
+                self.app.member.commit_for_child(ticket, commit)
+            on_result(returned[0])
+
+        return super().apply_async(
+            solo.trace_for_parent, (target, *args), kwargs, callback=commit_then_report, **options
+        )
 
     def _drop_unsent(self) -> None:
         """Celery's flush also drops tasks that a child is about to begin, and they run twice."""

@@ -5,7 +5,7 @@ import contextvars
 import signal
 import sys
 from collections.abc import Callable, Coroutine
-from typing import Any, TypeVar
+from typing import Any
 
 import uvloop
 
@@ -13,22 +13,28 @@ from flowq.engine.host import Host
 from flowq.graph.catalog import Catalog
 from flowq.graph.resources import close_resources
 from flowq.store.records import Ticket
+from flowq.store.writes import Commit
 from flowq.telemetry.setup import ensure_telemetry, flush_telemetry
 from flowq.threads import run_despite_exits
 from flowq.worker.hosting import start_host
 
-T = TypeVar("T")
-
 _LOOK_SECONDS = 0.25
 
 _host: Host | None = None
+_for_parent: list[Commit] | None = None
 
 
-def _complete(loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, T]) -> T:
+def _complete(loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, Any]) -> Any:
+    """Returns None if something stops the loop first."""
+
+    def stop(_: object) -> None:
+        loop.stop()
+
     task = loop.create_task(work, context=contextvars.copy_context())
-    task.add_done_callback(lambda _: loop.stop())
+    task.add_done_callback(stop)
     run_despite_exits(loop)
-    return task.result()
+    task.remove_done_callback(stop)
+    return task.result() if task.done() else None
 
 
 async def _start(catalog: Catalog) -> Host:
@@ -43,18 +49,45 @@ def run(
 ) -> None:
     global _host
     _host = _host or _complete(uvloop.new_event_loop(), _start(catalog))
-    _complete(_host.loop, _until_settled(step(_host, ticket), ticket))
+    loop = _host.loop
+    _host.courier = None if _for_parent is None else _offer_to_parent
 
+    timer: asyncio.TimerHandle
 
-async def _until_settled(step: Coroutine[Any, Any, None], ticket: Ticket) -> None:
-    """A handler that swallows its cancellation stays behind, and the process takes other steps."""
-    task, was_settled = asyncio.create_task(step), False
-    while not task.done():
+    def look(was_settled: bool) -> None:
+        """A handler that swallows its cancellation stays behind, and the process moves on."""
+        nonlocal timer
         if was_settled:
-            return
-        was_settled = ticket.settled
-        await asyncio.wait([task], timeout=_LOOK_SECONDS)
-    task.result()
+            loop.stop()
+        timer = loop.call_later(_LOOK_SECONDS, look, ticket.settled)
+
+    timer = loop.call_later(_LOOK_SECONDS, look, False)
+    try:
+        _complete(loop, step(_host, ticket))
+    finally:
+        timer.cancel()
+
+
+def _offer_to_parent(commit: Commit) -> bool:
+    # A commit must not overtake the step's live events.
+    if _for_parent is None or _host is None or not _host.store.link.work.is_idle:
+        return False
+    _for_parent.append(commit)
+    return True
+
+
+def trace_for_parent(trace: Callable[..., Any], *arguments: Any) -> tuple[Any, list[Commit]]:
+    """Run a step's task, and leave its commit to the parent if that will do.
+
+    The parent sends many in one call, and meanwhile this process can begin the next step.
+    """
+    global _for_parent
+    commits: list[Commit] = []
+    _for_parent = commits
+    try:
+        return trace(*arguments), commits
+    finally:
+        _for_parent = None
 
 
 def finish(**_: Any) -> None:

@@ -1,7 +1,7 @@
 -- Runs a batch of operations and writes what they changed.
 --
 -- Arguments: the fleet's prefix, the caller's id, the call's serial number (16 digits), and
--- { caller, operations }. Reply: { results, notices }.
+-- { caller, operations }. Reply: { serial, results, notices }.
 --
 -- A caller has one call in flight, and its last reply is kept. So when a reply is lost and the
 -- call is sent again, it gets the same answer and changes nothing. With no id, nothing is kept.
@@ -18,8 +18,8 @@ return function(prefix, caller_id, serial, body)
   use_prefix(prefix)
   local memo = caller_id ~= '' and key.reply .. caller_id
   if memo then
-    local last = call('GETRANGE', memo, '0', '15')
-    if last == serial then return call('GETRANGE', memo, '16', '-1') end
+    local last = call('GETRANGE', memo, '2', '17') -- past two bytes of msgpack
+    if last == serial then return call('GET', memo) end
     if last > serial then return redis.error_reply('ERR a later call has overtaken this one') end
   end
 
@@ -35,7 +35,7 @@ return function(prefix, caller_id, serial, body)
   queues.flush()
   events.send_mail()
 
-  local reply = pack({ results, notices })
-  if memo then call('SET', memo, serial .. reply, 'EX', '3600') end
+  local reply = pack({ serial, results, notices })
+  if memo then call('SET', memo, reply, 'EX', '3600') end
   return reply
 end

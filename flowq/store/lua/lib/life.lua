@@ -62,7 +62,7 @@ local function begin_turn(run, step)
 end
 
 -- `start` is { id, flow, nonce, meta, plan, digest, retention, step, payload } and perhaps
--- { reachable, record, idle_timeout }.
+-- { reachable, record, idle_timeout, inbox (to tell of its first halt) }.
 function life.start(start, parent)
   local run = runs.create(start.id, {
     flow = start.flow, nonce = start.nonce, created = now, retention = start.retention,
@@ -73,6 +73,7 @@ function life.start(start, parent)
     invocation = 0, session = 1, began = now, -- number the outer spans and date them
   }, start.meta, start.plan)
   run.cells.digest = start.digest
+  if start.inbox then run.head.waiters = { [start.inbox] = true } end
   events.add(run, 'started')
   begin_invocation(run)
   start.step.values = { values.retain(run, start.payload) }
