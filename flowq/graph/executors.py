@@ -68,8 +68,10 @@ class Executor:
 
     def _flowq_declarations(self) -> list[Declaration]:
         found = []
-        for name in dir(type(self)):
-            method = inspect.getattr_static(type(self), name)
+        members = {
+            name: it for base in type(self).__mro__[-2::-1] for name, it in vars(base).items()
+        }
+        for method in members.values():
             if inspect.isfunction(method) and (declared := getattr(method, MARK, None)):
                 found.append(declared.wrapped_as(method))
         return found

@@ -136,6 +136,8 @@ class Declaration:
     def _resolve(self, annotation: Any) -> Any:
         if annotation is inspect.Parameter.empty:
             return Any
+        if type(annotation) is type:
+            return annotation
         holder = type("Holder", (), {"__annotations__": {"it": annotation}})
         try:
             return typing.get_type_hints(holder, self._globals, self._locals)["it"]

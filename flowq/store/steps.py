@@ -40,6 +40,7 @@ class Steps:
     def __init__(self, link: Link) -> None:
         self._link = link
         self._call = link.work.call
+        self._reading: dict[tuple[str, tuple[int, ...]], asyncio.Task[list[bytes]]] = {}
 
     async def _end_lease(self, ticket: Ticket, operation: str, **arguments: Any) -> bool:
         held = await self._call(operation, {"lease": ticket.lease, **arguments})
@@ -107,9 +108,14 @@ class Steps:
     async def payloads(self, ticket: Ticket, values: Sequence[Value]) -> list[bytes]:
         if int not in map(type, values):
             return values  # type: ignore[return-value]
-        stored = list({value for value in values if isinstance(value, int)})
-        found = await self._held(ticket, "run", [f"b:{n}" for n in stored])
-        by_number = dict(zip(stored, found, strict=True))
+        stored = tuple(sorted({value for value in values if isinstance(value, int)}))
+        # The targets of a fan-out arrive together, and one read serves them all.
+        which = ticket.lease[0].rpartition(":")[0], stored
+        if (reading := self._reading.get(which)) is None:
+            names = [f"b:{n}" for n in stored]
+            reading = self._reading[which] = asyncio.create_task(self._held(ticket, "run", names))
+            reading.add_done_callback(lambda _: self._reading.pop(which))
+        by_number = dict(zip(stored, await asyncio.shield(reading), strict=True))
         return [by_number[value] if isinstance(value, int) else value for value in values]
 
     async def journal(self, ticket: Ticket) -> dict[str, bytes]:
