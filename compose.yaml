@@ -24,6 +24,10 @@ x-worker: &worker
     OTEL_METRICS_EXPORTER: prometheus
     OTEL_EXPORTER_PROMETHEUS_HOST: 0.0.0.0
     OTEL_LOGS_EXPORTER: none
+    # For the agent examples. They are passed on if the shell has them.
+    OPENAI_MODEL:
+    OPENAI_BASE_URL:
+    OPENAI_API_KEY:
   depends_on:
     redis:
       condition: service_healthy

@@ -230,6 +230,15 @@ def test_ids_and_names_stay_text():
 
 
 @alone
+async def forgetful(n: int, ctx: WorkflowContext[Any, int]) -> None:
+    ctx.yield_output(n)
+
+
+def test_a_forgotten_await_loses_nothing():
+    assert outputs(forgetful.submit(1)) == [1]
+
+
+@alone
 async def leak(_: Any, ctx: WorkflowContext[int, int]) -> None:
     async def late():
         await probe.gate("late")

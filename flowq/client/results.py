@@ -7,7 +7,8 @@ from flowq import codec
 from flowq.errors import RunCancelled
 from flowq.events import STATE_OF_STATUS, WorkflowEvent, WorkflowRunState, failure
 from flowq.store import Store
-from flowq.store.records import Entry, refusal_error
+from flowq.store.records import Entry
+from flowq.store.refusals import refusal_error
 from flowq.store.runs import Report
 from flowq.threads import blocking
 

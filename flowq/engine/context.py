@@ -1,7 +1,7 @@
 """What a handler is given: `WorkflowContext`, or for a `def` handler `SyncWorkflowContext`."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -19,6 +19,10 @@ from flowq.store.records import Ticket
 T = TypeVar("T")
 
 _EVENTS_IN_FLIGHT = 64
+
+
+async def _done(result: T) -> T:
+    return result
 
 
 class Context(DeclaresTypes[Sent, Yielded]):
@@ -113,21 +117,25 @@ class Context(DeclaresTypes[Sent, Yielded]):
 class WorkflowContext(Context[Sent, Yielded]):
     """For `async def` handlers. `WorkflowContext[A, B]` sends `A` and yields `B`."""
 
-    async def send_message(
+    # What is held for the commit is taken at the call, so a forgotten `await` loses nothing.
+
+    def send_message(
         self, message: Sent, target_id: str | None = None, *, delay: float = 0
-    ) -> None:
+    ) -> Coroutine[Any, Any, None]:
         """Send along this executor's edges, or only to `target_id`, after `delay` seconds."""
         self._open().send(message, target_id, delay)
+        return _done(None)
 
-    async def yield_output(self, output: Yielded) -> None:
+    def yield_output(self, output: Yielded) -> Coroutine[Any, Any, None]:
         self._open().output(output, self._node.yields_as)
+        return _done(None)
 
     async def add_event(self, event: WorkflowEvent) -> None:
         """Tell the run's readers now. The event stays even if this attempt fails."""
         payload = self._encode_event(event)
         await self._emit(event.type, payload)
 
-    async def request_info(
+    def request_info(
         self,
         request_data: Any,
         response_type: Any,
@@ -135,12 +143,13 @@ class WorkflowContext(Context[Sent, Yielded]):
         *,
         timeout: float | None = None,
         default: Any = NO_DEFAULT,
-    ) -> str:
+    ) -> Coroutine[Any, Any, str]:
         """Ask a person, whose answer goes to a `@response_handler`. Returns the request's id.
 
         After `timeout` seconds `default` answers, or without one the run fails.
         """
-        return self._open().request(request_data, response_type, request_id, timeout, default)
+        outbox = self._open()
+        return _done(outbox.request(request_data, response_type, request_id, timeout, default))
 
     async def once(self, key: str, call: Callable[[], Awaitable[T]]) -> T:
         """Await `call()` and record its result, which this step gets for that key from then on."""

@@ -36,7 +36,8 @@ class Supervisor:
         self._thread_id = thread_id
         self._is_shared = is_shared
         self._give_up = give_up
-        self._asked_at: float | None = None
+        # Counted in looks, not by the clock, so that a frozen process blames no handler.
+        self._unanswered = 0
         self._warned: set[str] = set()
         self._thrown_at: Interruptible | None = None
 
@@ -62,12 +63,13 @@ class Supervisor:
         while True:
             await asyncio.sleep(_LOOK_SECONDS)
             if not host.handling:
-                self._asked_at = None
-            elif (asked_at := self._asked_at) is None:
-                self._asked_at = time.monotonic()
-                host.loop.call_soon_threadsafe(setattr, self, "_asked_at", None)
-            elif culprit := host.handling.get(asyncio.current_task(host.loop)):
-                await self._deal_with(culprit, time.monotonic() - asked_at)
+                self._unanswered = 0
+                continue
+            blocked_for = self._unanswered * _LOOK_SECONDS
+            self._unanswered += 1
+            host.loop.call_soon_threadsafe(setattr, self, "_unanswered", 0)
+            if blocked_for and (culprit := host.handling.get(asyncio.current_task(host.loop))):
+                await self._deal_with(culprit, blocked_for)
 
     async def _deal_with(self, culprit: Interruptible, blocked_for: float) -> None:
         executor = culprit.ticket.step.executor_id

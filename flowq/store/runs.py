@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 from flowq.store.keys import escape, unescape
 from flowq.store.link import Link
-from flowq.store.records import Entry, Meta, Snapshot, Step, accepted, refusal_error
+from flowq.store.records import Entry, Meta, Snapshot, Step
+from flowq.store.refusals import accepted, refusal_error
 from flowq.store.scripts import unpack
 from flowq.store.writes import Start, Value
 

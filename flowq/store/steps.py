@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 from flowq.errors import Conflict, FlowqError, StateConflict, WorkflowChanged
 from flowq.store.link import Link
-from flowq.store.records import Error, Ticket, refusal_in
+from flowq.store.records import Error, Ticket
+from flowq.store.refusals import refusal_in
 from flowq.store.scripts import packer, unpack
 from flowq.store.writes import Commit, Start, Value
 

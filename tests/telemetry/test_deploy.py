@@ -54,7 +54,8 @@ def test_prometheus_scrapes_the_stacks_workers_and_answers_every_dashboard_query
     assert command == ["celery", "-A", "flowq", "worker"]
     with Jaeger() as jaeger, Fleet(folder, FLOWS, server=redis) as fleet:
         assert redis.client.config_get("appendonly") == {"appendonly": "yes"}
-        env = services["worker-1"]["environment"] | {
+        given = services["worker-1"]["environment"]
+        env = {name: given[name] for name in given if not name.startswith("OPENAI_")} | {
             "FLOWQ_REDIS_URL": redis.url,
             "OTEL_EXPORTER_OTLP_ENDPOINT": jaeger.grpc_endpoint,
             "OTEL_EXPORTER_PROMETHEUS_HOST": "127.0.0.1",

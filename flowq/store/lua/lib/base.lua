@@ -20,7 +20,7 @@ local function notify(...)
   notices[#notices + 1] = { ... }
 end
 
--- An operation refuses before it changes anything. records.py words the error.
+-- An operation refuses before it changes anything. refusals.py words the error.
 local function refuse(reason, detail)
   return { refused = reason, detail = detail }
 end
