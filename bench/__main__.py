@@ -9,9 +9,10 @@ from pathlib import Path
 from bench import results, runner
 from bench.cases import CASES, GROUPS
 from bench.figures import Figure
+from bench.results import Outcome
 
 
-def parse_arguments():
+def parse_arguments() -> argparse.Namespace:
     listing = "\n".join(
         f"  {group:<10} {' '.join(case.name for case in CASES if case.group == group)}"
         for group in GROUPS
@@ -38,7 +39,7 @@ def parse_arguments():
     return options
 
 
-def show(outcome):
+def show(outcome: Outcome) -> list[Figure]:
     figures = [Figure(**each) for each in outcome["figures"]]
     for figure in figures:
         print(f"  {figure.what:<56}{figure.shown:>16}  {figure.verdicts}".rstrip())
@@ -49,7 +50,7 @@ def show(outcome):
     return figures
 
 
-def main():
+def main() -> str | int:
     options = parse_arguments()
     path = options.results or (results.TRIAL if options.quick or options.alone else results.FULL)
     signal.signal(signal.SIGTERM, signal.default_int_handler)

@@ -8,5 +8,5 @@ from celery.signals import worker_ready
 
 
 @worker_ready.connect
-def announce(**_):
+def announce(**_: object) -> None:
     Path(os.environ["FLOWQ_BENCH_FOLDER"], f"ready-{os.getpid()}").write_text(repr(time.time()))

@@ -1,8 +1,9 @@
 """The reference workloads as an SVG: a panel for each, with a bar for each engine."""
 
+from collections.abc import Iterable, Iterator
 from html import escape
 
-from bench.figures import quantity
+from bench.figures import Figure, quantity
 
 TITLE = "Speed of flowq and other engines on the reference workloads"
 
@@ -15,14 +16,15 @@ text { font: 13px system-ui, sans-serif; fill: #24292f }
 """
 
 
-def draw(figures):
-    panels = {}
+def draw(figures: Iterable[Figure]) -> str:
+    panels: dict[str, tuple[str, dict[str, float]]] = {}
     for figure in figures:
         _, values = panels.setdefault(figure.what, (figure.basis_unit, {}))
         for side, value in figure.basis.items():
             values.setdefault(side, value)
 
-    shapes, y, listed = [], _TOP, list(panels.items())
+    shapes: list[str] = []
+    y, listed = _TOP, list(panels.items())
     for pair in (listed[i : i + 2] for i in range(0, len(listed), 2)):
         for column, (what, (unit, values)) in enumerate(pair):
             shapes += _panel(_MARGIN + column * _PANEL, y, what, unit, values)
@@ -43,10 +45,10 @@ def draw(figures):
     )
 
 
-def _panel(x, y, what, unit, values):
+def _panel(x: int, y: int, what: str, unit: str, values: dict[str, float]) -> Iterator[str]:
     speeds = {side: 1 / value if unit == "ms" else value for side, value in values.items()}
     yield _text(x, y, what.capitalize(), "strong")
-    for side in sorted(speeds, key=speeds.get, reverse=True):
+    for side in sorted(speeds, key=speeds.__getitem__, reverse=True):
         y += _LINE
         width = max(1, _BAR * speeds[side] / max(speeds.values()))
         kind = {"flowq": "flowq", _STORES_NOTHING: "volatile"}.get(side, "rival")
@@ -57,5 +59,5 @@ def _panel(x, y, what, unit, values):
         yield _text(left + width + 6, y, quantity(values[side], unit), weight)
 
 
-def _text(x, y, words, style):
+def _text(x: float, y: int, words: str, style: str) -> str:
     return f'<text x="{x:.0f}" y="{y}" class="{style}">{escape(words)}</text>'

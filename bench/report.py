@@ -6,14 +6,15 @@ import sys
 from pathlib import Path
 
 from bench import chart, results
-from bench.cases import CASES, GROUPS
+from bench.cases import CASES, GROUPS, Case
 from bench.figures import Figure
+from bench.results import Outcomes
 
 PAGE = Path(__file__).parents[1] / "docs/performance.md"
 IMAGE = "images/performance.svg"
 
 
-def _figures(outcomes, *groups):
+def _figures(outcomes: Outcomes, *groups: str) -> list[tuple[Case, Figure]]:
     return [
         (case, Figure(**each))
         for case in CASES
@@ -22,7 +23,7 @@ def _figures(outcomes, *groups):
     ]
 
 
-def _table(outcomes, group):
+def _table(outcomes: Outcomes, group: str) -> str:
     head = ["Case", "What", "Result", "From", "Floor", "Goal"]
     rows = [
         [
@@ -41,14 +42,15 @@ def _table(outcomes, group):
     absent = [
         f"`{case.name}`"
         for case in CASES
-        if case.group == group and outcomes.get(case.name, {}).get("status") != "ok"
+        if case.group == group
+        and (case.name not in outcomes or outcomes[case.name]["status"] != "ok")
     ]
     if absent:
         lines += ["", f"Not measured, or not in full: {', '.join(absent)}."]
     return "\n".join(lines).strip()
 
 
-def _hardware(outcomes):
+def _hardware(outcomes: Outcomes) -> str:
     dates = sorted(outcome["date"] for outcome in outcomes.values())
     when = f"on {dates[0]}" if dates[0] == dates[-1] else f"from {dates[0]} to {dates[-1]}"
     machines = "; ".join(sorted({outcome["machine"] for outcome in outcomes.values()}))
@@ -56,7 +58,7 @@ def _hardware(outcomes):
     return f"Measured {when}: {machines}." + " **At `--quick` sizes: not to be quoted.**" * is_trial
 
 
-def _fill(text, name, content):
+def _fill(text: str, name: str, content: str) -> str:
     between = re.compile(rf"(<!-- bench:{name} -->\n).*?(<!-- /bench -->)", re.DOTALL)
     filled, count = between.subn(lambda found: f"{found[1]}{content}\n{found[2]}", text)
     if count != 1:
@@ -64,7 +66,7 @@ def _fill(text, name, content):
     return filled
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench.report", description=__doc__)
     parser.add_argument("--results", type=Path, default=results.FULL, metavar="FILE")
     parser.add_argument("--page", type=Path, default=PAGE, metavar="FILE")

@@ -9,22 +9,43 @@ from datetime import date
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any, Literal, TypedDict
 
 FULL = Path(__file__).with_name("results.json")
 TRIAL = Path(__file__).with_name("results-trial.json")
 
+Status = Literal["ok", "skipped", "failed"]
 
-def read(path):
+
+class Outcome(TypedDict):
+    status: Status
+    why: str
+    seconds: float
+    quick: bool
+    figures: list[dict[str, Any]]
+    """Each holds the fields of a `Figure`."""
+
+
+class KeptOutcome(Outcome):
+    date: str
+    machine: str
+
+
+Outcomes = dict[str, KeptOutcome]
+
+
+def read(path: Path) -> Outcomes:
     return json.loads(path.read_text()) if path.exists() else {}
 
 
-def update(path, name, outcome):
-    outcomes = read(path) | {name: outcome | {"date": str(date.today()), "machine": _machine()}}
+def update(path: Path, name: str, outcome: Outcome) -> None:
+    outcomes = read(path)
+    outcomes[name] = {**outcome, "date": str(date.today()), "machine": _machine()}
     path.write_text(json.dumps(outcomes, indent=1) + "\n")
 
 
 @cache
-def _machine():
+def _machine() -> str:
     cpuinfo = Path("/proc/cpuinfo")
     model = cpuinfo.exists() and re.search(r"model name\s*: (.*)", cpuinfo.read_text())
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30

@@ -9,21 +9,25 @@ import sys
 import tempfile
 import time
 import traceback
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 
-from bench.stage import ROOT, Skipped, Stage
+from bench.cases import Case
+from bench.results import Outcome, Status
+from bench.stage import ROOT, Env, Skipped, Stage
 from bench.timing import QUICK
 
 _CLEAN_UP_SECONDS = 10
 _SKIPPED = 77
+_ENDINGS: dict[int, tuple[Status, str]] = {0: ("ok", ""), _SKIPPED: ("skipped", "")}
 # The user's settings would change what is measured, or send it somewhere.
-_NOT_INHERITED = ("FLOWQ_", "CELERY_", "OTEL_", "OPENAI_", "DJANGO_", "PG")
+_NOT_INHERITED: tuple[str, ...] = ("FLOWQ_", "CELERY_", "OTEL_", "OPENAI_", "DJANGO_", "PG")
 _NOT_INHERITED += ("LANGCHAIN_", "LANGSMITH_", "DBOS_", "TEMPORAL_")
 
 
-def run(case, *, quick, alone):
+def run(case: Case, *, quick: bool, alone: bool) -> Outcome:
     """The case's status and seconds, the figures that it got to, and why it got no further."""
     began = time.monotonic()
     with tempfile.TemporaryDirectory(prefix="flowq-bench-") as name:
@@ -53,7 +57,7 @@ def run(case, *, quick, alone):
     }
 
 
-def _environment(quick):
+def _environment(quick: bool) -> Env:
     inherited = {
         name: value
         for name, value in os.environ.items()
@@ -62,10 +66,10 @@ def _environment(quick):
     return inherited | {"PYTHONPATH": str(ROOT), QUICK: "1" if quick else ""}
 
 
-def _wait(child, time_limit):
+def _wait(child: subprocess.Popen[bytes], time_limit: float) -> tuple[Status, str]:
     try:
         code = child.wait(time_limit)
-        return {0: ("ok", ""), _SKIPPED: ("skipped", "")}.get(code, ("failed", f"exit code {code}"))
+        return _ENDINGS.get(code, ("failed", f"exit code {code}"))
     except subprocess.TimeoutExpired:
         return "failed", f"still running after {time_limit} s"
     finally:
@@ -77,17 +81,17 @@ def _wait(child, time_limit):
         child.wait()
 
 
-def _log_tails(folder):
+def _log_tails(folder: Path) -> Iterator[str]:
     for log in sorted(folder.glob("*.log")):
         text = log.read_text(errors="replace")
         if "error" in text.lower():
             yield f"--- {log.name}\n{text[-1500:].strip()}"
 
 
-def _play(function, folder, alone=False):
+def _play(function: str, folder_name: str, alone: str = "") -> int:
     # As an interrupt, so that the traceback shows where a case hung and its servers are stopped.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    folder = Path(folder)
+    folder = Path(folder_name)
     with Stage(folder, alone=bool(alone)) as stage, (folder / "figures").open("w") as figures:
         try:
             for figure in pkgutil.resolve_name(f"bench.cases.{function}")(stage):

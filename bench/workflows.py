@@ -1,10 +1,17 @@
 """The reference workloads in flowq, and ways to run a workflow with its answers checked."""
 
 import asyncio
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from typing import Any, Unpack
 
 from bench.contenders.protocol import ANSWERS
 from bench.timing import Laps, check
-from flowq import FunctionExecutor, WorkflowBuilder
+from flowq import Executor, FunctionExecutor, Workflow, WorkflowBuilder
+from flowq.graph.executors import ExecutorOptions
+from flowq.workflow import RunOptions
+
+Handler = Callable[..., object]
+RunOne = Callable[[int], Awaitable[None]]
 
 STEPS_PER_DIAMOND = 7
 """Four handlers, the fan-out, and each branch's way into the join."""
@@ -30,21 +37,25 @@ def blocking_total(xs: list[int]) -> int:
     return sum(xs)
 
 
-def executors(function, count, **options):
+def executors(
+    function: Handler, count: int, **options: Unpack[ExecutorOptions]
+) -> list[FunctionExecutor]:
     return [FunctionExecutor(function, f"{function.__name__}{i}", **options) for i in range(count)]
 
 
-def fan_of(name, first, branches, last=total):
+def fan_of(
+    name: str, first: Handler, branches: Sequence[Executor], last: Handler = total
+) -> Workflow:
     start, end = FunctionExecutor(first, "start"), FunctionExecutor(last, "end")
     builder = WorkflowBuilder(name=name, start_executor=start)
     return builder.add_fan_out_edges(start, branches).add_fan_in_edges(branches, end).build()
 
 
-def chain_of(name, steps):
+def chain_of(name: str, steps: Sequence[Executor]) -> Workflow:
     return WorkflowBuilder(name=name, start_executor=steps[0]).add_chain(steps).build()
 
 
-def single(function):
+def single(function: Handler) -> Workflow:
     start = FunctionExecutor(function, function.__name__)
     return WorkflowBuilder(start_executor=start).build()
 
@@ -57,32 +68,32 @@ chain = chain_of("chain", executors(increment, 20))
 fan = fan_of("fan", same, executors(increment, 500))
 
 
-async def answer(workflow, message, **options):
+async def answer(workflow: Workflow, message: object, **options: Unpack[RunOptions]) -> Any:
     [output] = (await workflow.run(message, **options)).get_outputs()
     return output
 
 
-def blocking_answer(workflow, message):
+def blocking_answer(workflow: Workflow, message: object) -> Any:
     [output] = workflow.submit(message).result().get_outputs()
     return output
 
 
-async def run_diamond(x, **options):
+async def run_diamond(x: int, **options: Unpack[RunOptions]) -> None:
     check(await answer(diamond, x, **options), ANSWERS["diamond"](x))
 
 
-async def run_many(run, inputs, at_once=500):
+async def run_many(run: RunOne, inputs: Iterable[int], at_once: int = 500) -> None:
     """Await `run(x)` for every input, with a steady number in flight."""
     waiting = iter(inputs)
 
-    async def caller():
+    async def caller() -> None:
         for x in waiting:
             await run(x)
 
     await asyncio.gather(*(caller() for _ in range(at_once)))
 
 
-def latency(workflow, message, expected, seconds=0.2):
+def latency(workflow: Workflow, message: object, expected: object, seconds: float = 0.2) -> float:
     """The median seconds of one run after another."""
     laps = Laps(seconds)
     for _ in laps:

@@ -7,20 +7,24 @@ import statistics
 import subprocess
 import sys
 import time
+from collections.abc import AsyncIterable, Callable, Coroutine, Iterator
 
 from bench.figures import Figure
+from bench.stage import Stage
 from bench.timing import alternate, check, size
-from flowq import WorkflowBuilder
-from flowq.agents import Agent, OpenAIChatClient
+from flowq import Workflow, WorkflowBuilder
+from flowq.agents import Agent, AgentResponseUpdate, OpenAIChatClient
 
 WORDS = 20
 
+Stream = list[tuple[float, float]]
 
-def _agent(url):
+
+def _agent(url: str) -> Agent:
     return Agent(OpenAIChatClient("clock", base_url=url, api_key="none"), name="teller")
 
 
-def _workflow(name, url):
+def _workflow(name: str, url: str) -> Workflow:
     return WorkflowBuilder(name=name, start_executor=_agent(url)).build()
 
 
@@ -28,15 +32,16 @@ def _workflow(name, url):
 SERVED = [_workflow(name, os.environ[name]) for name in ("BRISK", "SLOW") if name in os.environ]
 
 
-def _start_model(stage, pause):
+def _start_model(stage: Stage, pause: float) -> str:
     command = [sys.executable, "-m", "tests.agents.model_server"]
     command += ["--words", str(WORDS), "--pause", str(pause)]
-    return (
-        stage.start("model", command, stdout=subprocess.PIPE, text=True).stdout.readline().strip()
-    )
+    model = stage.start("model", command, stdout=subprocess.PIPE, text=True)
+    assert model.stdout
+    url: str = model.stdout.readline()
+    return url.strip()
 
 
-async def _receive(updates):
+async def _receive(updates: AsyncIterable[AgentResponseUpdate]) -> Stream:
     """When each word was written, and when it arrived."""
     words = [(float(w), time.time()) async for update in updates for w in update.text.split()]
     check(len(words), WORDS)
@@ -44,29 +49,29 @@ async def _receive(updates):
     return words
 
 
-def _through(workflow):
+def _through(workflow: Workflow) -> Coroutine[None, None, Stream]:
     events = workflow.run("What time is it?", stream=True)
     return _receive(event.data async for event in events if event.type == "data")
 
 
-def _most_at_once(streams):
+def _most_at_once(streams: list[Stream]) -> int:
     """A stream counts from the arrival of its first word until its last is written."""
     spans = [(words[0][1], words[-1][0]) for words in streams if words[0][1] < words[-1][0]]
     changes = sorted(change for begin, end in spans for change in ((begin, 1), (end, -1)))
     return max(itertools.accumulate(step for _, step in changes), default=0)
 
 
-def streaming(stage):
+def streaming(stage: Stage) -> Iterator[Figure]:
     urls = {"BRISK": _start_model(stage, 0.015), "SLOW": _start_model(stage, size(0.25, 0.05))}
     stage.fleet(__name__, workers=1, env=urls)
     brisk, slow = (_workflow(name, url) for name, url in urls.items())
     agent = _agent(urls["BRISK"])
-    ways = {
+    ways: dict[str, Callable[[], Coroutine[None, None, Stream]]] = {
         "through flowq": lambda: _through(brisk),
         "direct": lambda: _receive(agent.run("What time is it?", stream=True)),
     }
 
-    async def crowd(count):
+    async def crowd(count: int) -> list[Stream]:
         return await asyncio.gather(*(_through(slow) for _ in range(count)))
 
     with asyncio.Runner() as runner:
@@ -84,6 +89,6 @@ def streaming(stage):
     yield Figure(what, held, "", floor=count, higher_is_better=True)
 
 
-def _delay_ms(streams, percentile):
+def _delay_ms(streams: list[Stream], percentile: int) -> float:
     delays = [(arrived - written) * 1e3 for words in streams for written, arrived in words]
     return statistics.quantiles(delays, n=100, method="inclusive")[percentile - 1]

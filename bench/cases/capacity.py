@@ -2,9 +2,10 @@
 
 import asyncio
 import time
-from collections import Counter
+from collections.abc import Iterator
 
 from bench.figures import Figure
+from bench.stage import Stage
 from bench.timing import size
 from bench.workflows import STEPS_PER_DIAMOND, blocking_answer, run_diamond, run_many, single
 
@@ -16,23 +17,23 @@ async def cpu_seconds(_: int) -> float:
 worker_clock = single(cpu_seconds)
 
 
-def _totals(stage):
+def _totals(stage: Stage) -> dict[str, float]:
     worker, info = blocking_answer(worker_clock, 0), stage.redis.info()
-    return Counter(
-        worker=worker,
-        cpu=info["used_cpu_user"] + info["used_cpu_sys"],
-        traffic=info["total_net_input_bytes"] + info["total_net_output_bytes"],
-        log=info["aof_current_size"],
-    )
+    return {
+        "worker": worker,
+        "cpu": info["used_cpu_user"] + info["used_cpu_sys"],
+        "traffic": info["total_net_input_bytes"] + info["total_net_output_bytes"],
+        "log": info["aof_current_size"],
+    }
 
 
-def _per_diamond(stage, runs, at_once):
+def _per_diamond(stage: Stage, runs: int, at_once: int) -> dict[str, float]:
     before = _totals(stage)
     asyncio.run(run_many(run_diamond, range(runs), at_once))
     return {name: (total - before[name]) / runs for name, total in _totals(stage).items()}
 
 
-def redis(stage):
+def redis(stage: Stage) -> Iterator[Figure]:
     # As deployed, but with no rewrite, which would reset the log's size.
     stage.redis_options += ["--appendonly", "yes", "--auto-aof-rewrite-percentage", "0"]
     fleet, few, many = stage.fleet(__name__, workers=1), size(300, 30), size(3000, 200)
@@ -41,7 +42,7 @@ def redis(stage):
     light = _per_diamond(stage, few, at_once=1)
     stored = fleet.stored_bytes() / (many + 2 * few)
 
-    def per_step(what, per_run, unit):
+    def per_step(what: str, per_run: float, unit: str) -> Figure:
         return Figure(what, per_run / STEPS_PER_DIAMOND, unit, {"per diamond": per_run}, unit)
 
     yield per_step("Redis CPU per step, busy worker", busy["cpu"] * 1e6, "µs")

@@ -4,12 +4,14 @@ import asyncio
 import statistics
 import subprocess
 import sys
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import flowq
 from bench.figures import TIMES, Figure, in_ms
+from bench.stage import Stage
 from bench.timing import Laps, alternate, check, medians, size
-from bench.workflows import diamond, latency, run_diamond, run_many
+from bench.workflows import RunOne, diamond, latency, run_diamond, run_many
 
 _STARTUP = """
 import time
@@ -23,12 +25,12 @@ with flowq.local():
 """
 
 
-async def _stream_diamond(x):
+async def _stream_diamond(x: int) -> None:
     events = diamond.run(x, stream=True)
     check([event.data async for event in events if event.type == "output"], [4])
 
 
-async def _async_latency(run):
+async def _async_latency(run: RunOne) -> float:
     await run(0)
     laps = Laps(0.2)
     for _ in laps:
@@ -36,16 +38,16 @@ async def _async_latency(run):
     return laps.median
 
 
-def _local_latency():
+def _local_latency() -> float:
     with flowq.local():
         latency(diamond, 0, 4, seconds=0.05)
         return latency(diamond, 0, 4)
 
 
-def styles(stage):
+def styles(stage: Stage) -> Iterator[Figure]:
     stage.fleet("bench.workflows")
     latency(diamond, 0, 4)
-    ways = {
+    ways: dict[str, Callable[[], float]] = {
         "blocking": lambda: latency(diamond, 0, 4),
         "async": lambda: asyncio.run(_async_latency(run_diamond)),
         "streaming": lambda: asyncio.run(_async_latency(_stream_diamond)),
@@ -57,12 +59,13 @@ def styles(stage):
     yield Figure(what, spread, TIMES, in_ms(seconds), "ms", floor=1.5)
 
 
-def callers(stage):
-    def opened_for(count):
-        before = stage.redis.info("stats")["total_connections_received"]
+def callers(stage: Stage) -> Iterator[Figure]:
+    def opened_for(count: int) -> float:
+        before: int = stage.redis.info("stats")["total_connections_received"]
         # The delay keeps every caller waiting at once.
         asyncio.run(run_many(partial(run_diamond, delay=1), range(count), at_once=count))
-        return stage.redis.info("stats")["total_connections_received"] - before
+        after: int = stage.redis.info("stats")["total_connections_received"]
+        return after - before
 
     stage.fleet("bench.workflows")
     asyncio.run(run_many(run_diamond, range(50)))
@@ -72,7 +75,7 @@ def callers(stage):
     yield Figure(what, opened[f"{many:,} callers"], "", opened, floor=opened[f"{few} callers"])
 
 
-def startup(stage):
+def startup(stage: Stage) -> Iterator[Figure]:
     starts = [
         subprocess.check_output([sys.executable, "-c", _STARTUP]).split() for _ in range(size(5, 1))
     ]

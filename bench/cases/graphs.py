@@ -1,16 +1,18 @@
 """Large graphs and long loops."""
 
+from collections.abc import Callable, Iterator
 from functools import partial
 
-from bench.figures import growth
+from bench.figures import Figure, growth
+from bench.stage import Stage
 from bench.timing import Laps, alternate, medians, size
 from bench.workflows import chain_of, executors, fan_of, increment, latency, same
-from flowq import WorkflowBuilder, WorkflowContext, executor
+from flowq import Workflow, WorkflowBuilder, WorkflowContext, executor
 
 NODES = size([50, 500, 5000], [10, 50, 200])
 ROUNDS = size([100, 1000], [10, 50])
 
-BUILDERS = {
+BUILDERS: dict[str, Callable[[int], Workflow]] = {
     "chain": lambda nodes: chain_of(f"chain-{nodes}", executors(increment, nodes)),
     "fan": lambda nodes: fan_of(f"fan-{nodes}", same, executors(increment, nodes)),
 }
@@ -36,18 +38,18 @@ looping = (
 )
 
 
-def _build_time(shape, nodes):
+def _build_time(shape: str, nodes: int) -> float:
     laps = Laps(0.05)
     for _ in laps:
         BUILDERS[shape](nodes)
     return laps.median
 
 
-def _run_time(shape, nodes):
+def _run_time(shape: str, nodes: int) -> float:
     return latency(GRAPHS[shape][nodes], 0, nodes, seconds=0.1)
 
 
-def graphs(stage):
+def graphs(stage: Stage) -> Iterator[Figure]:
     stage.fleet(__name__)
     for shape in GRAPHS:
         _run_time(shape, NODES[0])
@@ -56,8 +58,8 @@ def graphs(stage):
             yield growth(f"{what} per node of a {shape}", seconds, "nodes")
 
 
-def loops(stage):
-    def measure(rounds):
+def loops(stage: Stage) -> Iterator[Figure]:
+    def measure(rounds: int) -> float:
         return latency(looping, (0, rounds), rounds, seconds=0.1)
 
     stage.fleet(__name__)

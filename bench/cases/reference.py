@@ -1,16 +1,19 @@
 """flowq beside Celery canvas."""
 
 import time
+from collections.abc import Iterator
 from dataclasses import replace
 
-from bench.contest import CHAIN, FAN, LATENCY, THROUGHPUT, Contest
+from bench.contest import CHAIN, FAN, LATENCY, THROUGHPUT, Contest, Row
+from bench.figures import Figure
+from bench.stage import Stage
 from bench.timing import check
 from tests.support.fleet import eventually
 
 SPANS_PER_DIAMOND = {"flowq": 12, "canvas": 8}
 
 
-def beside_canvas(contest, row, floor, goal):
+def beside_canvas(contest: Contest, row: Row, floor: float, goal: float) -> Iterator[Figure]:
     contest.enter_flowq()
     contest.enter_canvas()
     contest.warm_up()
@@ -20,33 +23,33 @@ def beside_canvas(contest, row, floor, goal):
     yield row.figure(contest.play(row), floor=floor, goal=goal)
 
 
-def throughput(stage):
+def throughput(stage: Stage) -> Iterator[Figure]:
     return beside_canvas(Contest(stage), THROUGHPUT, floor=5, goal=10)
 
 
-def latency(stage):
+def latency(stage: Stage) -> Iterator[Figure]:
     return beside_canvas(Contest(stage), LATENCY, floor=3, goal=4)
 
 
-def chain(stage):
+def chain(stage: Stage) -> Iterator[Figure]:
     return beside_canvas(Contest(stage), CHAIN, floor=2, goal=4)
 
 
-def fan(stage):
+def fan(stage: Stage) -> Iterator[Figure]:
     return beside_canvas(Contest(stage), FAN, floor=4, goal=8)
 
 
 class TracedContest(Contest):
     """A turn lasts until the receiver has its last span, so no side leaves work for later."""
 
-    def __init__(self, stage):
+    def __init__(self, stage: Stage) -> None:
         self._receiver = stage.converse("bench.receiver")
         self._expected = 0
         endpoint = self._receiver.listen()
         env = {"OTEL_EXPORTER_OTLP_TRACES_ENDPOINT": endpoint, "OTEL_BSP_SCHEDULE_DELAY": "50"}
         super().__init__(stage, env)
 
-    def turn(self, side, shape, runs, seconds):
+    def turn(self, side: str, shape: str, runs: int, seconds: float) -> list[float]:
         laps = super().turn(side, shape, runs, seconds)
         answered = time.perf_counter()
         self._expected += len(laps) * runs * SPANS_PER_DIAMOND[side.split()[0]]
@@ -59,12 +62,12 @@ class TracedContest(Contest):
         return laps
 
 
-def traced(stage):
+def traced(stage: Stage) -> Iterator[Figure]:
     row = replace(THROUGHPUT, what="diamond, throughput, traced")
     return beside_canvas(TracedContest(stage), row, floor=3, goal=6)
 
 
-def pools(stage):
+def pools(stage: Stage) -> Iterator[Figure]:
     contest, blocking = Contest(stage), {"BENCH_DEF": "1"}
     contest.enter_flowq("flowq (asyncio)", env=blocking)
     contest.enter_flowq("flowq (prefork)", 1, ["-P", "prefork", "-c", "2"], blocking)

@@ -4,14 +4,19 @@ import asyncio
 import statistics
 import subprocess
 import time
+from collections.abc import Iterator
+
+from redis import Redis
 
 import flowq
 from bench.figures import TIMES, Figure, in_ms
+from bench.stage import Process, Stage
 from bench.timing import Laps, check, size
 from bench.workflows import answer, increment, run_diamond, run_many, single
 from flowq import (
     Executor,
     FunctionExecutor,
+    Workflow,
     WorkflowBuilder,
     WorkflowContext,
     executor,
@@ -51,22 +56,22 @@ mapping = (
 pausing = WorkflowBuilder(name="pausing", start_executor=Approval("approval")).build()
 
 
-def _resident_mb(process):
+def _resident_mb(process: Process) -> float:
     return int(subprocess.check_output(["ps", "-o", "rss=", "-p", str(process.pid)])) / 1024
 
 
-def _listing_time(**filters):
+def _listing_time(workflow: Workflow | None = None, status: str | None = None) -> float:
     newest = one_step.submit(0)
     newest.result()
     laps = Laps(0.2)
     for _ in laps:
-        listed = flowq.runs(**filters)
+        listed = flowq.runs(workflow, status)
         check((len(listed), listed[0].id), (100, newest.id))
     return laps.median
 
 
-def history(stage):
-    async def run(x):
+def history(stage: Stage) -> Iterator[Figure]:
+    async def run(x: int) -> None:
         if x % 20:
             check(await answer(one_step, x), x + 1)
         else:
@@ -88,11 +93,11 @@ def history(stage):
     yield Figure(what, listing[f"{MANY:,} stored"], "ms", listing, "ms")
 
 
-def big_map(stage):
-    diamonds = []
+def big_map(stage: Stage) -> Iterator[Figure]:
+    diamonds: list[float] = []
 
-    async def map_time(count):
-        async def timed():
+    async def map_time(count: int) -> float:
+        async def timed() -> float:
             began = time.perf_counter()
             check(await answer(mapping, count), count)
             return time.perf_counter() - began
@@ -122,9 +127,9 @@ def big_map(stage):
     yield Figure("the slowest diamond meanwhile", max(diamonds) * 1e3, "ms", basis, "ms", floor=200)
 
 
-def _idle_commands_per_second(redis):
+def _idle_commands_per_second(redis: Redis) -> float:
     """Those inside scripts too. The median leaves out a second that is not yet idle."""
-    counts = []
+    counts: list[int] = []
     for _ in range(size(5, 3)):
         before = redis.info("stats")["total_commands_processed"]
         time.sleep(1)
@@ -132,8 +137,8 @@ def _idle_commands_per_second(redis):
     return statistics.median(counts)
 
 
-def paused(stage):
-    async def pause(amount):
+def paused(stage: Stage) -> Iterator[Figure]:
+    async def pause(amount: int) -> None:
         result = await pausing.run(amount, run_id=f"{amount:032}")
         check([request.data for request in result.get_request_info_events()], [amount])
 

@@ -11,30 +11,38 @@ import sys
 import threading
 import time
 from collections import Counter
+from collections.abc import Callable, Iterator
 from functools import cache
+from types import CodeType, FrameType
 
 import flowq
 from bench.figures import Figure
+from bench.stage import Stage
 from bench.timing import Laps, size
 from bench.workflows import run_diamond, run_many
 
 _TELEMETRY = ("flowq.telemetry", "opentelemetry")
 
+Call = tuple[Callable[..., object], tuple[object, ...], dict[str, object]]
 
-def _is_telemetry(frame):
-    return frame.f_globals.get("__name__", "").startswith(_TELEMETRY)
+
+def _is_telemetry(frame: FrameType) -> bool:
+    module: str = frame.f_globals.get("__name__", "")
+    return module.startswith(_TELEMETRY)
 
 
 @cache
-def _function_of(code):
+def _function_of(code: CodeType) -> Callable[..., object]:
     return next(each for each in gc.get_referrers(code) if inspect.isfunction(each))
 
 
-def _record_calls(runs):
+def _record_calls(runs: int) -> list[Call]:
     """The outermost calls into telemetry, on every thread of the client and the worker."""
-    calls, depths, recording = [], Counter(), threading.Event()
+    calls: list[tuple[CodeType, dict[str, object]]] = []
+    depths: Counter[int] = Counter()
+    recording = threading.Event()
 
-    def watch(frame, event, _):
+    def watch(frame: FrameType, event: str, _: object) -> None:
         if event in ("call", "return") and _is_telemetry(frame):
             thread = threading.get_ident()
             if event == "call" and not depths[thread] and recording.is_set():
@@ -54,14 +62,14 @@ def _record_calls(runs):
     return [_replayable(*call) for call in calls]
 
 
-def _replayable(code, values):
+def _replayable(code: CodeType, values: dict[str, object]) -> Call:
     function = _function_of(code)
     signature = inspect.signature(function, follow_wrapped=False)
     bound = inspect.BoundArguments(signature, {name: values[name] for name in signature.parameters})
     return function, bound.args, bound.kwargs
 
 
-def without_a_provider(stage):
+def without_a_provider(stage: Stage) -> Iterator[Figure]:
     runs = size(2000, 50)
     with flowq.local():
         asyncio.run(run_many(run_diamond, range(50)))

@@ -1,14 +1,16 @@
 """Large messages and large state."""
 
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from pydantic import BaseModel
 
 from bench.figures import LINEAR, TIMES, Figure, growth, in_ms
+from bench.stage import Stage
 from bench.timing import alternate, check, medians, size
 from bench.workflows import blocking_answer, chain_of, executors, fan_of, latency
-from flowq import FunctionExecutor, WorkflowContext
+from flowq import FunctionExecutor, Workflow, WorkflowContext
 
 TARGETS = 10
 KB, MB = 1000, 1000_000
@@ -36,12 +38,13 @@ async def count_bytes(payload: bytes) -> int:
     return len(payload)
 
 
-def _records_workflow(kind):
-    async def make(count: int) -> list[kind]:
+def _records_workflow(kind: type[Item | Model]) -> Workflow:
+    # flowq reads these annotations at run time, when `kind` is a class.
+    async def make(count: int) -> list[kind]:  # type: ignore[valid-type]
         return [kind(id=i, name=f"item {i}", price=i / 4) for i in range(count)]
 
-    async def count_intact(items: list[kind]) -> int:
-        return sum(item.id == i for i, item in enumerate(items))
+    async def count_intact(items: list[kind]) -> int:  # type: ignore[valid-type]
+        return sum(item.id == i for i, item in enumerate(items))  # type: ignore[attr-defined]
 
     return fan_of(kind.__name__, make, executors(count_intact, TARGETS))
 
@@ -83,12 +86,12 @@ stateful = chain_of(
 )
 
 
-def _fan_times(workflow, counts):
+def _fan_times(workflow: Workflow, counts: list[int]) -> dict[int, float]:
     latency(workflow, counts[0], TARGETS * counts[0])
     return medians(alternate(counts, lambda n: latency(workflow, n, TARGETS * n, 0.1), rounds=3))
 
 
-def payloads(stage):
+def payloads(stage: Stage) -> Iterator[Figure]:
     fleet, largest = stage.fleet(__name__), size(20, 4) * MB
 
     run = holding.submit(largest)
@@ -107,18 +110,18 @@ def payloads(stage):
     yield Figure(what, per_byte[largest] / per_byte[MB], TIMES, in_ms(basis), "ms", floor=LINEAR)
 
 
-def records(stage):
+def records(stage: Stage) -> Iterator[Figure]:
     stage.fleet(__name__)
     for kind, workflow in RECORDS.items():
         seconds = _fan_times(workflow, size([1000, 10_000], [20, 200]))
         yield growth(f"time per {kind}", seconds, "records")
 
 
-def state(stage):
-    def per_step(count):
+def state(stage: Stage) -> Iterator[Figure]:
+    def per_step(count: int) -> float:
         seconds, found = blocking_answer(stateful, count)
         check(found, count)
-        return seconds / RELAYS
+        return float(seconds) / RELAYS
 
     stage.fleet(__name__)
     sizes = {"no state": 0, "1 MB": MB}

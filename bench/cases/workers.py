@@ -2,11 +2,14 @@
 
 import asyncio
 import time
+from collections.abc import Iterable, Iterator
 
 from bench.contenders.protocol import ANSWERS
 from bench.figures import TIMES, Figure, in_ms
+from bench.stage import Stage
 from bench.timing import alternate, check, medians, size
 from bench.workflows import (
+    RunOne,
     answer,
     diamond,
     executors,
@@ -17,6 +20,7 @@ from bench.workflows import (
     same,
     single,
 )
+from flowq import AsyncRun
 
 
 def crunch(count: int) -> int:
@@ -32,20 +36,21 @@ crunching = fan_of("crunching", same, executors(crunch, 8))
 napping = single(nap)
 
 
-def _seconds_for(run, inputs, at_once=500):
+def _seconds_for(run: RunOne, inputs: Iterable[int], at_once: int = 500) -> float:
     began = time.perf_counter()
     asyncio.run(run_many(run, inputs, at_once))
     return time.perf_counter() - began
 
 
-def backlog(stage):
-    fleet, count, answered = stage.fleet("bench.workflows", workers=0), size(10_000, 200), []
+def backlog(stage: Stage) -> Iterator[Figure]:
+    fleet, count = stage.fleet("bench.workflows", workers=0), size(10_000, 200)
+    answered: list[float] = []
 
-    async def collect(x, run):
+    async def collect(x: int, run: AsyncRun) -> None:
         check((await run.result()).get_outputs(), [ANSWERS["diamond"](x)])
         answered.append(time.time())
 
-    async def queue_and_drain():
+    async def queue_and_drain() -> None:
         runs = await asyncio.gather(*map(diamond.start, range(count)))
         fleet.add_workers(2)
         await asyncio.gather(*map(collect, range(count), runs))
@@ -65,10 +70,10 @@ def backlog(stage):
     yield Figure(what, ratio, TIMES, rates, "runs/s", floor=0.9, higher_is_better=True)
 
 
-def cpu(stage):
+def cpu(stage: Stage) -> Iterator[Figure]:
     fleets = {"one worker": stage.fleet(__name__, 1), "two workers": stage.fleet(__name__, 2)}
 
-    def measure(name):
+    def measure(name: str) -> float:
         fleets[name].use()
         latency(crunching, 2, 8, seconds=0.02)
         count = size(3_000_000, 100_000)
@@ -80,8 +85,8 @@ def cpu(stage):
     yield Figure(what, ratio, TIMES, in_ms(seconds), "ms", floor=0.6)
 
 
-def sleepers(stage):
-    async def run(seconds):
+def sleepers(stage: Stage) -> Iterator[Figure]:
+    async def run(seconds: int) -> None:
         check(await answer(napping, seconds), seconds)
 
     stage.fleet(__name__, workers=1)

@@ -1,7 +1,9 @@
 """Microsoft Agent Framework: one process, and nothing stored."""
 
+from collections.abc import Awaitable, Callable
+
 import uvloop
-from agent_framework import FunctionExecutor, WorkflowBuilder, WorkflowContext
+from agent_framework import FunctionExecutor, Workflow, WorkflowBuilder, WorkflowContext
 
 from bench.contenders.protocol import serve_concurrently
 
@@ -22,14 +24,14 @@ async def total(xs: list[int], ctx: WorkflowContext[int, int]) -> None:
     await ctx.yield_output(sum(xs))
 
 
-def fan(first, width):
+def fan(first: Callable[[int, WorkflowContext[int]], Awaitable[None]], width: int) -> Workflow:
     start, end = FunctionExecutor(first, id="start"), FunctionExecutor(total, id="end")
     branches = [FunctionExecutor(increment, id=f"branch{i}") for i in range(width)]
     builder = WorkflowBuilder(start_executor=start, output_from=[end])
     return builder.add_fan_out_edges(start, branches).add_fan_in_edges(branches, end).build()
 
 
-def chain():
+def chain() -> Workflow:
     steps = [FunctionExecutor(f, id=f"step{i}") for i, f in enumerate([increment] * 19 + [last])]
     return WorkflowBuilder(start_executor=steps[0], output_from=steps[-1:]).add_chain(steps).build()
 
@@ -42,7 +44,7 @@ idle = {
 }
 
 
-async def run(shape, x):
+async def run(shape: str, x: int) -> object:
     workflow = idle[shape].pop()
     [output] = (await workflow.run(x)).get_outputs()
     idle[shape].append(workflow)

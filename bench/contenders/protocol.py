@@ -3,17 +3,18 @@
 import asyncio
 import json
 import sys
+from collections.abc import Awaitable, Callable, Sequence
 
 from bench.timing import Laps, check
 
-ANSWERS = {
+ANSWERS: dict[str, Callable[[int], int]] = {
     "diamond": lambda x: 2 * (x + 2),
     "chain": lambda x: x + 20,
     "fan": lambda x: 500 * (x + 1),
 }
 
 
-async def serve(run_batch):
+async def serve(run_batch: Callable[[str, range], Awaitable[Sequence[object]]]) -> None:
     """For each line `[shape, runs, seconds]`, time batches of that many runs for that long."""
     while line := await asyncio.to_thread(sys.stdin.readline):
         shape, runs, seconds = json.loads(line)
@@ -24,10 +25,10 @@ async def serve(run_batch):
         print(json.dumps(laps.times), flush=True)
 
 
-async def serve_concurrently(run):
+async def serve_concurrently(run: Callable[[str, int], Awaitable[object]]) -> None:
     """For an engine whose client is `await run(shape, x)`."""
 
-    async def run_batch(shape, inputs):
+    async def run_batch(shape: str, inputs: range) -> list[object]:
         if len(inputs) == 1:
             return [await run(shape, inputs[0])]
         return await asyncio.gather(*(run(shape, x) for x in inputs))

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import uuid
+from collections.abc import Awaitable, Callable
 from datetime import timedelta
 
 import uvloop
@@ -23,7 +24,7 @@ async def total(xs: list[int]) -> int:
     return sum(xs)
 
 
-def call(step, argument):
+def call(step: Callable[..., Awaitable[int]], argument: int | list[int]) -> Awaitable[int]:
     return workflow.execute_activity(step, argument, start_to_close_timeout=timedelta(minutes=2))
 
 
@@ -39,10 +40,10 @@ class Shape:
         return await call(total, await asyncio.gather(*(call(increment, x) for _ in range(width))))
 
 
-async def main():
+async def main() -> None:
     client = await Client.connect(os.environ["BENCH_URL"])
 
-    def run(shape, x):
+    def run(shape: str, x: int) -> Awaitable[int]:
         return client.execute_workflow(
             Shape.run, args=[shape, x], id=uuid.uuid4().hex, task_queue="bench"
         )
