@@ -182,6 +182,12 @@ def test_a_child_that_can_wait_for_a_person_cannot_hold_a_slot():
     assert WorkflowExecutor(child, "node", limit=Limit("api", rate="2/s")).workflow is child
 
 
+def test_a_child_cannot_wait_for_the_slots_that_its_own_node_holds():
+    limit = Limit("api", concurrency=2)
+    with pytest.raises(InvalidWorkflow, match="'inner' inside it needs the same limit"):
+        WorkflowExecutor(starting(echo("inner", limit=limit)).build(), "node", limit=limit)
+
+
 def test_one_limit_name_has_one_cap():
     a, b = (echo(f"e{n}", limit=Limit("api", concurrency=n)) for n in (1, 2))
     refused(starting(a).add_edge(a, b), "give Limit 'api' different caps")

@@ -80,6 +80,25 @@ def test_retry_after_gets_five_attempts_when_retry_is_unset():
     assert len(probe.marks(run.id)) == 5
 
 
+@alone(retry=Retry(3, backoff=0))
+async def hopeless(_: Any, ctx: WorkflowContext[Any]) -> None:
+    if probe.mark(ctx.run_id) == 3:
+        await probe.gate(ctx.run_id)
+    raise ConnectionError
+
+
+def test_resume_gives_fresh_attempts_to_a_step_cancelled_in_its_last():
+    run = hopeless.submit(0)
+    eventually(lambda: len(probe.marks(run.id)) == 3)
+    run.cancel()
+    with pytest.raises(RunCancelled):
+        run.result(30)
+    run.resume()
+    with pytest.raises(RunFailed):
+        run.result(30)
+    assert len(probe.marks(run.id)) == 6
+
+
 def test_a_step_in_back_off_holds_no_worker(workers):
     run = throttled.submit(3600)
     eventually(lambda: [wait.kind for wait in run.explain().waits] == ["retry"])
@@ -184,6 +203,50 @@ def test_a_failure_lets_steps_in_flight_commit_and_holds_their_successors_until_
     assert sorted(ran(run)) == ["alert", "fragile", "start", "steady", "successor"]
 
 
+@executor
+async def slow_alert(_: Failed, ctx: WorkflowContext[Any]) -> None:
+    probe.mark(ctx.run_id)
+    await asyncio.Event().wait()
+
+
+alerting = WorkflowBuilder(
+    start_executor=FunctionExecutor(lambda n: 1 / n, "alerting"), on_failure=slow_alert
+).build()
+
+
+def test_cancel_ends_an_on_failure_handler_that_hangs():
+    run = alerting.submit(0)
+    eventually(lambda: probe.marks(run.id))
+    run.cancel()
+    with pytest.raises(RunFailed, match="ZeroDivisionError"):
+        run.result(30)
+    assert len(probe.marks(run.id)) == 1
+
+
+@executor
+async def each_of(numbers: list[int], ctx: WorkflowContext[int]) -> None:
+    for number in numbers:
+        await ctx.send_message(number)
+
+
+routing = (
+    WorkflowBuilder(start_executor=each_of, on_failure=alert)
+    .add_edge(each_of, echo("sink"), lambda n: 1 / n > 0)
+    .build()
+)
+collecting = (
+    WorkflowBuilder(name="collecting", start_executor=start, on_failure=alert)
+    .add_map_edges(start, echo("item"), FunctionExecutor(lambda ns: 1 / min(ns), "collector"))
+    .build()
+)
+
+
+@pytest.mark.parametrize(("workflow", "culprit"), [(routing, 0), (collecting, [1, 0, 5])])
+def test_on_failure_gets_the_input_that_failed(workflow, culprit):
+    run = workflow.submit([1, 0, 5])
+    assert eventually(lambda: probe.marks(f"{run.id}-alert"))[0][-1] == culprit
+
+
 def fail_too(_: Failed) -> None:
     raise KeyError("the alert is broken too")
 
@@ -259,6 +322,18 @@ def test_a_cancelled_run_leaves_a_queue_that_nobody_serves_and_returns_on_resume
     worker = workers.start_worker("-Q", "forgotten")
     assert outputs(cancelled) + outputs(live) == [0, 2]
     worker.stop()
+
+
+def test_a_waiter_is_told_of_a_run_cancelled_and_deleted_together():
+    async def main():
+        run = await unserved.start(0)
+        waiter = asyncio.create_task(run.result(30))
+        await run.status()
+        await asyncio.gather(run.cancel(), run.delete())
+        await waiter
+
+    with pytest.raises((RunCancelled, NotFound)):
+        asyncio.run(main())
 
 
 def test_a_completed_run_ignores_cancel_and_refuses_resume():

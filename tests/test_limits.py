@@ -107,6 +107,21 @@ def test_cancelled_runs_give_up_their_slots_and_places(workers):
     assert outputs(cancelled) == ["next"]
 
 
+before, raised = (
+    alone(hold, id=f"cap {n}", limit=Limit("changing", concurrency=n)) for n in (1, 5)
+)
+
+
+def test_a_raised_cap_holds_while_steps_with_the_old_one_wait(workers):
+    holder = before.submit("old holder")
+    eventually(lambda: probe.marks("old holder"))
+    probe.open_gate("upgrade")
+    old = before.submit("upgrade")
+    eventually(lambda: waits_for_a_limit(old))
+    assert outputs(raised.submit("upgrade")) == outputs(old) == ["upgrade"]
+    holder.cancel()
+
+
 @alone(limit=Limit("attempts", rate="2/hour"), retry=Retry(5, backoff=0))
 async def failing(_: Any, ctx: WorkflowContext[Any]) -> None:
     probe.mark(ctx.run_id)

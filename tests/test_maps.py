@@ -7,8 +7,10 @@ from typing import Any
 import pytest
 
 from flowq import (
+    Conflict,
     Executor,
     Failed,
+    FunctionExecutor,
     Retry,
     RunCancelled,
     RunFailed,
@@ -258,3 +260,52 @@ def test_a_parent_cancelled_while_paused_resumes_to_the_same_request():
     run.resume()
     run.respond(request.request_id, True)
     assert outputs(run) == [["p1 True"]]
+
+
+def test_a_child_deleted_under_a_cancelled_parent_asks_afresh():
+    run = reviewed.submit([["p1"]])
+    run.result(30)
+    run.cancel()
+    [asking] = [each for each in runs("review", limit=1000) if each.id.startswith(run.id)]
+    asking.delete()
+    run.resume()
+    [request] = run.result(30).get_request_info_events()
+    run.respond(request.request_id, True)
+    assert run.result(30).get_final_state() == WorkflowRunState.IDLE
+
+
+def test_a_child_whose_failure_was_collected_cannot_be_resumed():
+    run = per_item.submit([["break for good"]])
+    run.result(30)
+    with pytest.raises(Conflict, match="its parent has gone on without it"):
+        children_of(run)[0].resume()
+
+
+def racing_request_and_failure():
+    start, fail = echo("start"), FunctionExecutor(lambda page: 1 / 0, "fail")
+    builder = WorkflowBuilder(name="racing", start_executor=start)
+    return builder.add_fan_out_edges(start, [WorkflowExecutor(review, "ask"), fail]).build()
+
+
+racing = mapping(
+    "races", WorkflowExecutor(racing_request_and_failure(), "race"), on_error="collect"
+)
+
+
+def test_requests_from_under_a_collected_failure_do_not_pause_the_parent():
+    started = [racing.submit([["page"] * 5]) for _ in range(30)]
+    assert {run.result(30).get_final_state() for run in started} == {WorkflowRunState.IDLE}
+
+
+many = mapping("many", WorkflowExecutor(review, "each"), concurrency=700)
+
+
+def test_cancelling_reaches_more_children_than_one_call_may_stop():
+    run = many.submit([["page"] * 700])
+    run.result(60)
+    run.cancel()
+
+    def phases():
+        return [each.phase for each in runs("review", limit=2000) if each.id.startswith(run.id)]
+
+    eventually(lambda: phases() == ["cancelled"] * 700)

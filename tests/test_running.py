@@ -144,6 +144,17 @@ def test_a_slow_reader_gets_every_event_in_order():
     assert [int(event.data) for event in events if event.type == "word"] == list(range(1500))
 
 
+def test_a_reader_who_starts_past_the_end_stops_with_the_run():
+    async def main():
+        run = await held.start("past")
+        reading = asyncio.ensure_future(anext(run.events(after=1000), None))
+        await run.status()
+        probe.open_gate("past")
+        return await asyncio.wait_for(reading, 30)
+
+    assert asyncio.run(main()) is None
+
+
 def test_a_timeout_says_what_the_run_waits_for_and_does_not_stop_it():
     run = held.submit("timeout")
     eventually(lambda: probe.marks("timeout"))
@@ -236,6 +247,16 @@ async def forgetful(n: int, ctx: WorkflowContext[Any, int]) -> None:
 
 def test_a_forgotten_await_loses_nothing():
     assert outputs(forgetful.submit(1)) == [1]
+
+
+@alone
+async def hasty(_: Any) -> Any:
+    return asyncio.sleep(0)
+
+
+def test_a_returned_coroutine_is_told_its_missing_await():
+    with pytest.raises(RunFailed, match=r"sleep\(\) is missing its `await`"):
+        hasty.submit(1).result(30)
 
 
 @alone

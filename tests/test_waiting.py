@@ -279,6 +279,14 @@ def test_a_later_turn_waits_while_an_earlier_one_is_paused():
     assert (outputs(asked), outputs(later)) == (["a b"], ["a b c"])
 
 
+def test_a_request_id_is_used_once_so_that_a_repeated_answer_fits_no_later_question():
+    run = session.submit("ask", keep_open=True)
+    run.result(30)
+    run.respond("which", "a")
+    with pytest.raises(RunFailed, match="already made a request 'which'"):
+        run.send("ask").result(30)
+
+
 def test_a_failed_turn_can_be_resumed_and_does_not_spoil_those_before_it():
     run = session.submit("a", keep_open=True)
     good, bad = run.send("b"), run.send("break turn")

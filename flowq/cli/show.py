@@ -63,7 +63,7 @@ async def _investigate(snapshot: Snapshot, in_full: bool) -> _Findings:
     store, run_id, timeline = Store.shared(), snapshot.meta.run_id, Timeline()
     explanation = await explanation_of(store, snapshot)
     unread = 0 if in_full else max(0, snapshot.events - _LAST_EVENTS)
-    async for event in history(store, snapshot, unread):
+    async for event in history(store, snapshot.meta.run_id, range(unread, snapshot.events)):
         timeline.add(event)
     rows = timeline.rows()
     shown = rows if in_full else rows[-_LAST_ROWS:]

@@ -149,7 +149,7 @@ class _Reading:
         age, due = duration(now - (step.since or now)), duration((step.due or now) - now)
         if step.place == "lease":
             alive = any(each.id == step.worker and each.alive for each in self._survey.workers)
-            doubt = "" if alive else " That worker is silent, so any live one will take over."
+            doubt = "" if alive else " That worker is silent. Another takes over after its lease."
             return "running", (
                 f"has run on worker {step.worker} for {age} (attempt {step.attempt}).{doubt}"
             )

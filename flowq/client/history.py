@@ -4,16 +4,17 @@ from collections.abc import AsyncIterator
 
 from flowq.events import WorkflowEvent
 from flowq.store import Store
-from flowq.store.records import Entry, Snapshot
+from flowq.store.records import Entry
+from flowq.store.refusals import refusal_error
 
 
-async def history(store: Store, snapshot: Snapshot, after: int = 0) -> AsyncIterator[WorkflowEvent]:
-    """The events up to the snapshot."""
-    run_id = snapshot.meta.run_id
-    while after < snapshot.events:
+async def history(store: Store, run_id: str, wanted: range) -> AsyncIterator[WorkflowEvent]:
+    """The events at those positions, from 0."""
+    after = wanted.start
+    while after < wanted.stop:
         _, entries = await store.runs.follow(run_id, after, None)
         if not entries:  # another run has taken the id
-            return
-        for entry in entries[: snapshot.events - after]:
+            raise refusal_error("no_run", "", "read", run_id)
+        for entry in entries[: wanted.stop - after]:
             after += 1
             yield WorkflowEvent.from_entry(run_id, after, Entry.read(entry))

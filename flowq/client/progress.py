@@ -34,7 +34,7 @@ async def progress_of(store: Store, graph: Graph, snapshot: Snapshot) -> Progres
     progress, run_id = Progress(), snapshot.meta.run_id
     commits: Counter[str] = Counter()
     latest_step: dict[str, int] = {}
-    async for event in history(store, snapshot):
+    async for event in history(store, snapshot.meta.run_id, range(snapshot.events)):
         if event.executor_id and event.step_id and event.type == "executor_invoked":
             progress.edges |= {(source, event.executor_id) for source in event.source_executor_ids}
             progress.marks[event.executor_id] = _MARKS["running"]

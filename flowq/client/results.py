@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from flowq import codec
+from flowq.client.history import history
 from flowq.errors import RunCancelled
 from flowq.events import STATE_OF_STATUS, WorkflowEvent, WorkflowRunState, failure
 from flowq.store import Store
 from flowq.store.records import Entry
-from flowq.store.refusals import refusal_error
 from flowq.store.runs import Report
 from flowq.threads import blocking
 
@@ -59,14 +59,7 @@ class WorkflowRunResult:
 
 
 async def _events_at(run_id: str, wanted: range) -> list[WorkflowEvent]:
-    entries: list[bytes] = []
-    while len(entries) < len(wanted):
-        _, page = await Store.shared().runs.follow(run_id, wanted.start + len(entries), None)
-        if not page:  # another run has taken the id
-            raise refusal_error("no_run", "", "read", run_id)
-        entries += page
-    found = zip(wanted, entries, strict=False)
-    return [WorkflowEvent.from_entry(run_id, n + 1, Entry.read(entry)) for n, entry in found]
+    return [event async for event in history(Store.shared(), run_id, wanted)]
 
 
 async def pending_requests(store: Store, run_id: str) -> list[WorkflowEvent]:

@@ -133,7 +133,8 @@ async def pages_of(
                 # The reader may have answered a request meanwhile, so a halt is checked afresh.
                 if not (until_halt and snapshot.status != "running"):
                     letter = await _next_letter(store, mailbox, snapshot)
-            if letter and letter.report.snapshot.events <= after:
+            if letter and snapshot and letter.report.snapshot.events <= after:
+                snapshot = max(snapshot, letter.report.snapshot, key=lambda each: each.events)
                 continue
             if letter and after + len(letter.entries or ()) == letter.report.snapshot.events:
                 snapshot, entries = letter.report.snapshot, letter.entries or []

@@ -35,6 +35,8 @@ async def dispatch(host: Host, ticket: Ticket) -> None:
 class _Dispatch:
     _graph: Graph
     _outlet: Outlet | None = None
+    _routing: int | None = None
+    """The index of the message in hand."""
 
     def __init__(self, host: Host, ticket: Ticket) -> None:
         self._host = host
@@ -56,7 +58,7 @@ class _Dispatch:
             if self._host.is_closing or isinstance(error, GeneratorExit):
                 raise
             problem, self._ended = describe_error(error), time.time_ns()
-            if await steps.fail(ticket, problem):
+            if await steps.fail(ticket, problem, culprit=self._routing):
                 with trace.as_current() if (trace := trace_of(ticket)) else nullcontext():
                     log_failure(ticket, error, problem, None)
                 self._report([Route(spans.EXCEPTION, ())] * len(ticket.step.values), None, problem)
@@ -81,6 +83,7 @@ class _Dispatch:
         )
         routes = []
         for i, (target_id, fits) in enumerate(notes):
+            self._routing = i
             if not (targets := outlet.addressed(target_id)):
                 routes.append(Route(spans.TARGET_MISMATCH, [target_id or ""]))
                 continue

@@ -1,18 +1,16 @@
 """An executor step: one attempt of one handler at one message."""
 
 import asyncio
-import inspect
 import logging
 import time
-from collections.abc import Callable
-from typing import Any
 
 from flowq.engine import children, inputs
 from flowq.engine.context import Context, SyncWorkflowContext, WorkflowContext
+from flowq.engine.handler_call import HandlerCall
 from flowq.engine.host import Host, changed, trace_of
 from flowq.engine.outbox import Outbox
 from flowq.engine.problems import describe_error, log_failure
-from flowq.errors import InvalidInput, RunCancelled, StepTimeout, WorkflowChanged
+from flowq.errors import InvalidInput, RunCancelled, WorkflowChanged
 from flowq.events import recording
 from flowq.graph.graph import Graph, WorkflowExecutor
 from flowq.graph.handlers import Handler
@@ -24,12 +22,9 @@ from flowq.store.records import Error, Ticket
 from flowq.store.steps import LeaseLost
 from flowq.telemetry import metrics
 from flowq.telemetry.spans import ExecutorSpan
-from flowq.threads import in_thread
 
 logger = logging.getLogger("flowq.engine")
 
-# How long an interrupted handler has to clean up before its step goes on without it.
-_GRACE_SECONDS = 2
 # Handlers begin a moment after Redis lets them, so a rate's window is kept a little wide.
 _RATE_MARGIN, _WIDEST_MARGIN_SECONDS = 0.05, 0.25
 _NO_INPUTS = inputs.Inputs((), [], ())
@@ -56,15 +51,12 @@ async def execute(host: Host, ticket: Ticket) -> None:
 
 
 class Attempt:
-    deadline: float | None = None
     waits_for_limit = False
     requests_made = 0
     _node: Node | None = None
     _span: ExecutorSpan | None = None
     _inputs = _NO_INPUTS
-    _is_async = False
-    _interruption: Exception | None = None
-    _abandonment: asyncio.Task[Any] | None = None
+    _call: HandlerCall | None = None
 
     def __init__(self, host: Host, ticket: Ticket) -> None:
         self.ticket = ticket
@@ -87,7 +79,7 @@ class Attempt:
             if self._host.is_closing or is_collected:
                 problem = describe_error(raised)
                 raise
-            error_or_cause = self._explain(raised)
+            error_or_cause = self._call.explain(raised) if self._call else raised
             problem = describe_error(error_or_cause)
             self._begin_span()
             return await self._fail(error_or_cause, problem)
@@ -180,9 +172,10 @@ class Attempt:
             context = kind(host, ticket, node, outbox)
             arguments = (*arguments, context)
 
+        self._call = HandlerCall(host, self, handler, node.policy.timeout)
         try:
-            async with self._host.loop_scope():
-                returned = await self._call(handler, arguments, node.policy.timeout)
+            async with host.loop_scope():
+                returned = await self._call.make(arguments)
         finally:
             state = context._close() if context else None
 
@@ -198,85 +191,21 @@ class Attempt:
         elif not (host.courier and outbox.is_simple() and host.courier(commit)):
             await host.store.steps.commit(ticket, commit)
 
-    async def _call(
-        self, handler: Handler, arguments: tuple[Any, ...], timeout: float | None
-    ) -> Any:
-        host, timer = self._host, None
-        if timeout is not None:
-            self.deadline = time.monotonic() + timeout
-            timer = host.loop.call_later(timeout, self._interrupt, self._timeout())
-        self._is_async = handler.is_async
-        host.handling[self._task] = self
-        if self.deadline:
-            host.on_deadline(self.deadline)
-        try:
-            if handler.is_async:
-                returned = await handler.function(*arguments)
-            else:
-                returned = await in_thread(self._in_scope(handler.function, arguments))
-                if inspect.isawaitable(returned):
-                    returned = await returned
-        finally:
-            del host.handling[self._task]
-            if timer:
-                timer.cancel()
-        if self._interruption:  # which the handler has swallowed
-            raise self._interruption
-        return returned
+    def retry_delay(self, error: BaseException) -> float | None:
+        if self._node is None or isinstance(error, WorkflowChanged):
+            return None
+        return self._node.policy.retry.delay(error, self.ticket.step.failures)
 
-    def _in_scope(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
-        scope = self._host.thread_scope()
-
-        def call() -> Any:
-            with scope:
-                return function(*arguments)
-
-        return call
-
-    def _timeout(self) -> StepTimeout:
-        assert self._node
-        return StepTimeout(
-            f"{self._node.id!r} ran past its timeout of {self._node.policy.timeout:g} s."
-        )
-
-    def cancel(self) -> None:
-        """The run was cancelled. A thread cannot be stopped, so a `def` handler still commits."""
-        if self._is_async:
-            self._interrupt(RunCancelled("The run was cancelled."))
-
-    def _interrupt(self, cause: Exception) -> None:
-        if (
-            self._interruption is None
-            and self._host.handling.get(self._task) is self
-            and self._task
-        ):
-            self._interruption = cause
-            self._task.cancel()
-            self._host.loop.call_later(_GRACE_SECONDS, self._abandon, cause)
-
-    def _abandon(self, cause: Exception) -> None:
-        if self._host.handling.get(self._task) is self:
-            self._abandonment = asyncio.create_task(self._fail(cause, describe_error(cause)))
-
-    def _explain(self, raised: BaseException) -> BaseException:
-        """What to blame: an interruption, shown where it caught the handler, or else `raised`."""
-        if self._interruption is None and type(raised) is StepTimeout and not raised.args:
-            self._interruption = self._timeout()  # thrown in by the supervisor
-        if self._interruption is not None:
-            return self._interruption.with_traceback(raised.__traceback__)
-        if isinstance(raised, asyncio.CancelledError) and not raised.args:
-            raised.args = ("The handler raised CancelledError, but nobody cancelled the run.",)
-        return raised
+    async def give_up(self, cause: Exception) -> None:
+        await self._fail(cause, describe_error(cause))
 
     async def _fail(self, error: BaseException, problem: Error) -> str:
         steps, ticket = self._host.store.steps, self.ticket
         if self._span:
             self._span.stop()
-        if error is self._interruption and isinstance(error, RunCancelled):
+        if self._call and error is self._call.interruption and isinstance(error, RunCancelled):
             return "cancelled" if await steps.fail(ticket, problem, blameless=True) else "stale"
-        delay = None
-        if self._node and not isinstance(error, WorkflowChanged):
-            delay = self._node.policy.retry.delay(error, ticket.step.failures)
+        delay = self.retry_delay(error)
         if not await steps.fail(ticket, problem, retry_in=delay):
             return "stale"
         log_failure(ticket, error, problem, delay)

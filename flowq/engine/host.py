@@ -26,6 +26,7 @@ class Interruptible(Protocol):
     deadline: float | None
 
     def cancel(self) -> None: ...
+    def delay_after_timeout(self) -> float | None: ...
 
 
 class Host:

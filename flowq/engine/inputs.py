@@ -1,10 +1,12 @@
 """Reads a step's values into its handler's arguments."""
 
 from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from flowq import codec
-from flowq.errors import UnreadableValue
+from flowq.errors import FlowqError, UnreadableValue
 from flowq.graph.options import Failed
 from flowq.store.records import Error, Ticket
 from flowq.store.steps import Steps
@@ -25,6 +27,9 @@ async def load(steps: Steps, ticket: Ticket) -> Inputs:
     if step.role == "failure":
         error, role = step.cause
         failed = _failed(error, payloads, is_list=role == "join")
+        if step.results:
+            with suppress(FlowqError):  # unreadable, or the run was resumed and has used them
+                failed = replace(failed, input=(await _collected(steps, ticket)).arguments[0])
         return Inputs((failed,), [codec.encode(failed)] if ticket.is_recorded else [], ())
     values = map(codec.decode, payloads)
     return Inputs((list(values),) if step.role == "join" else tuple(values), payloads, ticket.links)

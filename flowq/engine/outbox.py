@@ -2,6 +2,7 @@
 
 import secrets
 import time
+from types import CoroutineType
 from typing import Any
 
 from flowq import codec
@@ -22,6 +23,12 @@ _SMALL_BYTES = 32 * 1024
 NO_DEFAULT: Any = object()
 
 
+def _check_awaited(value: object) -> None:
+    if type(value) is CoroutineType:
+        value.close()
+        raise InvalidInput(f"The call to {value.__qualname__}() is missing its `await`.")
+
+
 class Outbox:
     def __init__(self, graph: Graph, node: Node, ticket: Ticket, span: ExecutorSpan | None) -> None:
         self._graph = graph
@@ -39,6 +46,7 @@ class Outbox:
     def send(self, message: Any, target_id: str | None = None, delay: float = 0) -> None:
         began = time.time_ns() if self._span else 0
         node = self._node
+        _check_awaited(message)
         if delay != 0:
             check_seconds("A send's delay", delay)
         if node.map:
@@ -143,6 +151,7 @@ class Outbox:
 
     def output(self, value: Any, kind: OutputKind | None) -> None:
         """With no kind, the workflow does not show this executor's outputs."""
+        _check_awaited(value)
         payload = codec.encode(value, "output")
         self._produced.append(payload)
         if kind:

@@ -83,8 +83,8 @@ class GraphBuilder:
                 executor = member.as_executor()
             if not isinstance(executor, Executor):
                 raise InvalidWorkflow(
-                    f"{member!r} is not an executor. Decorate a function with @executor, or pass "
-                    "an instance of an Executor subclass."
+                    f"{member!r} is not an executor. Decorate a function with @executor, wrap a "
+                    "workflow in WorkflowExecutor, or pass an instance of an Executor subclass."
                 )
             if "_flowq_policy" not in vars(executor):
                 raise InvalidWorkflow(

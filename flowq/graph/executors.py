@@ -111,6 +111,10 @@ class FunctionExecutor(Executor):
         super().__init__(getattr(func, "__name__", "") if id is None else id, **options)
         self.func = func
 
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """Call the function itself, as in a unit test."""
+        return self.func(*args, **kwargs)
+
     def _flowq_declarations(self) -> list[Declaration]:
         return [self._flowq_declared, *super()._flowq_declarations()]
 

@@ -152,15 +152,24 @@ class WorkflowExecutor(Executor):
             raise InvalidWorkflow(
                 f"WorkflowExecutor {id!r} takes no timeout. Put it on the child's executors."
             )
-        asks = any(
-            node.response_handlers for each in workflow.family() for node in each.nodes.values()
-        )
-        if asks and any(limit.concurrency for limit in self._flowq_policy.limits):
-            raise InvalidWorkflow(
-                f"WorkflowExecutor {id!r} has a concurrency limit, but its child can wait for a "
-                "person, and would keep a slot all that time. Limit the child's executors instead."
-            )
         self.workflow = workflow
+        self._check_slots()
+
+    def _check_slots(self) -> None:
+        """The node keeps its slots for as long as its child runs."""
+        held = {limit.name for limit in self._flowq_policy.limits if limit.concurrency}
+        for graph in self.workflow.family() if held else ():
+            for node in graph.nodes.values():
+                if node.response_handlers:
+                    why = "can wait for a person, and would keep a slot all that time"
+                elif held & {limit.name for limit in node.policy.limits}:
+                    why = "needs the same limit, and would wait for ever for the node's slots"
+                else:
+                    continue
+                raise InvalidWorkflow(
+                    f"WorkflowExecutor {self.id!r} has a concurrency limit, but {node.id!r} inside "
+                    f"it {why}. Limit the child's executors alone."
+                )
 
     def _flowq_declarations(self) -> list[Declaration]:
         def run_child(message: Any) -> None:

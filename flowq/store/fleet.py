@@ -12,6 +12,8 @@ from flowq.store.link import Link
 from flowq.store.scripts import Rider
 from flowq.store.wire import CommandFailed, Refused
 
+_SILENT_MS = 4000
+
 Outcome = Literal["done", "crashed", "returned", "unreadable"]
 
 
@@ -37,6 +39,7 @@ class QueueState:
 class WorkerState:
     id: str
     alive: bool
+    """It has been heard from lately. A silent one keeps its steps until its lease runs out."""
     holds: int
     queues: list[str]
     workflows: list[tuple[str, int]]
@@ -90,7 +93,7 @@ class Fleet:
             "may_reap": may_reap,
         }
         if lists is not None:
-            beat.update(lists=lists, about=msgpack.packb((queues, workflows)))
+            beat.update(lists=lists, about=msgpack.packb((queues, workflows, beat["lease"])))
         return Pulse(*await self._link.upkeep.call("beat", beat))
 
     async def tick(self) -> float | None:
@@ -114,9 +117,10 @@ class Fleet:
                 queues[which] = QueueState(*which, depth, age, servers)
         roster = []
         for name, deadline, holds, about in workers:
-            served, workflows = msgpack.unpackb(about) if about else ([], [])
+            served, workflows, lease = msgpack.unpackb(about) if about else ([], [], 0)
+            alive = now < deadline - max(lease - _SILENT_MS, 0)
             flows = [(workflow, version) for workflow, version in workflows]
-            roster.append(WorkerState(name.decode(), deadline > now, holds, served, flows))
+            roster.append(WorkerState(name.decode(), alive, holds, served, flows))
         return Survey(now / 1000, [queues[which] for which in sorted(queues, key=str)], roster)
 
     async def server_info(self) -> dict[str, str]:

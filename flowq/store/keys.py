@@ -19,7 +19,7 @@ The fleet's keys start with the format version, so releases with different forma
     lease:{worker}              hash   token -> the step or ordinary task that it holds
     losses                      hash   how often each ordinary task was lost, until it ends
     rejected                    list   the last 1,000 messages set aside; expires in 7 days
-    timers                      zset   runs and limits, by their next timer
+    timers                      zset   runs and limits, by their next timer; children yet to stop
     cancelling                  set    cancelled runs that still have steps in flight
     holders:{bucket}            set    the steps inside a limit
     starts:{bucket}             zset   a limit's recent starts; expires with its rate's window

@@ -103,6 +103,13 @@ class Step:
         return Error.read(self._fields[b"cause"]), self._text(b"cause_role") or "message"
 
     @property
+    def results(self) -> tuple[int, int] | None:
+        """For a collector, or the on_failure step after one: its number, and how many it has."""
+        if b"map" in self._fields:
+            return self.n, self.progress[1]
+        return self._fields.get(b"results")
+
+    @property
     def progress(self) -> tuple[int, int]:
         """For a collector: how many items have a result, and how many there are."""
         return self._fields[b"map"][b"done"], self._fields[b"map"][b"count"]

@@ -25,6 +25,7 @@ _REFUSALS: dict[str, tuple[type[FlowqError], str]] = {
     "request_expired": (Conflict, "request {0!r} has expired and takes no answer."),
     "stopped": (Conflict, "its status is {0}. Call resume() first."),
     "not_stopped": (Conflict, "its status is {0}. Only a failed or cancelled run can be resumed."),
+    "released": (Conflict, "it is a child run, and its parent has gone on without it."),
     "live": (Conflict, "it has not ended. Call cancel(), and wait for it to halt."),
     "turn_taken": (Conflict, "turn {0!r} was sent with another message. Use a new id."),
     "no_session": (Conflict, "it is not a session. Submit it with keep_open=True."),

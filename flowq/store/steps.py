@@ -69,6 +69,7 @@ class Steps:
         *,
         retry_in: float | None = None,
         blameless: bool = False,
+        culprit: int | None = None,
     ) -> bool:
         return await self._end_lease(
             ticket,
@@ -76,6 +77,7 @@ class Steps:
             error=error[:3],
             retry_in=None if retry_in is None else retry_in * 1000,
             blameless=blameless,
+            culprit=None if culprit is None else culprit + 1,
         )
 
     async def spawn(self, ticket: Ticket, start: Start) -> None:
@@ -127,7 +129,8 @@ class Steps:
 
     async def results(self, ticket: Ticket) -> list[ItemResult]:
         """A collector's results, in item order."""
-        names = [f"{ticket.step.n}:{i + 1}" for i in range(ticket.step.progress[1])]
+        collector, count = ticket.step.results or (0, 0)
+        names = [f"{collector}:{i + 1}" for i in range(count)]
         return [
             ItemResult(
                 payload, link.decode() if link else None, Error.read(error) if error else None
@@ -149,8 +152,11 @@ class Steps:
 def _commit_error(reason: str, detail: str) -> FlowqError:
     if reason == "state_conflict":
         return WriteRaced(detail)
-    if reason == "request_pending":
-        return Conflict(f"Request {detail!r} is already pending. Give each request its own id.")
+    if reason == "request_id_taken":
+        return Conflict(
+            f"This run has already made a request {detail!r}, and a repeat of that answer would "
+            "pass for this one's. Give each request its own id, or leave the id out."
+        )
     return WorkflowChanged(
         "This join was added after the run started. To change a graph under live runs, raise "
         "its version and serve both."

@@ -6,22 +6,24 @@ every call while there is no provider, and its setters work only once.
 
 from typing import Any
 
-from opentelemetry import trace
-from opentelemetry._logs import _internal as logs
-from opentelemetry.metrics import _internal as metrics
+from opentelemetry import _logs, metrics, trace
 from opentelemetry.util._once import Once
 
+# Each lives beside its setter, in a module that moves between releases.
 _SLOTS: dict[str, tuple[Any, str, Any]] = {
-    "traces": (trace, "_TRACER_PROVIDER", trace.set_tracer_provider),
-    "metrics": (metrics, "_METER_PROVIDER", metrics.set_meter_provider),
-    "logs": (logs, "_LOGGER_PROVIDER", logs.set_logger_provider),
+    signal: (setter.__globals__, name, setter)
+    for signal, name, setter in (
+        ("traces", "_TRACER_PROVIDER", trace.set_tracer_provider),
+        ("metrics", "_METER_PROVIDER", metrics.set_meter_provider),
+        ("logs", "_LOGGER_PROVIDER", _logs.set_logger_provider),
+    )
 }
 
 
 def provider(signal: str) -> Any:
     """The provider that has been set for a signal, or None."""
-    module, name, _ = _SLOTS[signal]
-    return getattr(module, name)
+    scope, name, _ = _SLOTS[signal]
+    return scope[name]
 
 
 def is_sdk(candidate: object) -> bool:
@@ -34,6 +36,6 @@ def offer(signal: str, ours: Any) -> None:
 
     A module that builds a workflow is imported before `main()` can set anything up.
     """
-    module, name, install = _SLOTS[signal]
+    scope, name, install = _SLOTS[signal]
     install(ours)
-    setattr(module, f"{name}_SET_ONCE", Once())
+    scope[f"{name}_SET_ONCE"] = Once()

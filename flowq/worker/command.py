@@ -127,6 +127,7 @@ class Worker(worker.Worker):
             for number in (signal.SIGTERM, signal.SIGINT):
                 signal.signal(number, self._quit_now)
             begin_shutdown(*arguments)
+            os.write(2, b"Finishing the steps in flight. Signal again to hand them back at once.\n")
             if self.app.member:
                 self.app.member.stop_taking()
 

@@ -37,7 +37,8 @@ def start_host(catalog: Catalog, *, is_shared: bool) -> tuple[Host, Future[None]
         why = f"{executor!r} ran past its timeout, in a blocking call that cannot be interrupted."
         with suppress(TimeoutError):
             async with asyncio.timeout(_LAST_WORDS_SECONDS):
-                await host.side_store.steps.fail(attempt.ticket, Error("StepTimeout", why))
+                error, delay = Error("StepTimeout", why), attempt.delay_after_timeout()
+                await host.side_store.steps.fail(attempt.ticket, error, retry_in=delay)
         if not host.settings.private:
             logger.critical("%s This process exits, so that its other steps can move on.", why)
             os._exit(os.EX_SOFTWARE)

@@ -11,6 +11,7 @@ from typing import Any
 from celery import signals
 from celery.concurrency.asynpool import _get_job_writer
 from celery.concurrency.prefork import TaskPool
+from opentelemetry import context
 
 from flowq.store.writes import Commit
 from flowq.worker import solo
@@ -51,6 +52,7 @@ def _start_child(**_: Any) -> None:
     # A SIGTERM for the worker's process group must drain the children, where it would kill them.
     os.setpgid(0, 0)
     defer_to_own_app()
+    context.attach(context.Context())  # it was forked from the consumer, which is not traced
 
 
 class PreforkPool(TaskPool):

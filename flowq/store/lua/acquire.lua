@@ -8,6 +8,7 @@ function ops.acquire(request)
   if limits.acquire(run, step, request.limits) then return true end
   leases.finish(run, step)
   step.place = 'limit'
+  for _, limit in ipairs(request.limits) do limits.drain(limit) end
   life.settle(run)
   return false
 end

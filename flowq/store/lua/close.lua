@@ -5,5 +5,5 @@ function ops.close(request)
   local run, refusal = runs.open(request.run)
   if not run then return refusal end
   if not (run.head.idle_timeout or run.head.closed) then return refuse('no_session') end
-  life.close(run)
+  sessions.close(run)
 end

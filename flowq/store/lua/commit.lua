@@ -17,7 +17,7 @@ local function check(run, commit)
     if write[3] and write[3] ~= version then return refuse('state_conflict', write[1]) end
   end
   for _, request in ipairs(commit.requests or {}) do
-    if requests.is_pending(run, request.id) then return refuse('request_pending', request.id) end
+    if runs.read(run, 'q:' .. request.id) then return refuse('request_id_taken', request.id) end
   end
   if commit.batch and not joins.is_planned(run, commit.batch.join) then
     return refuse('unplanned_join')

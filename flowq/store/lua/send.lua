@@ -10,7 +10,7 @@ function ops.send(turn)
   if run.head.stopped then return refuse('stopped', run.head.stopped) end
   run.cells['t:' .. turn.id] = { digest = turn.digest }
   local start = runs.plan(run).start
-  life.send(run, {
+  sessions.send(run, {
     site = start.site, queue = start.queue, turn = turn.id,
     values = { values.retain(run, turn.payload) },
   })

@@ -4,9 +4,8 @@
 
 local function oldest(name)
   local ref = queues.holds_steps(name) and queues.ref_in(call('LINDEX', name, -1) or '')
-  local id, n = string.match(ref or '', '^([^:]*):[^:]*:(%d+)$')
-  local step = id and call('HGET', key.run .. id, 's:' .. n)
-  return step and decode(step).since or false
+  local run, step = steps.find(ref or '', runs.look)
+  return run and step.since or false
 end
 
 function ops.survey()

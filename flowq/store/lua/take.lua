@@ -48,8 +48,9 @@ local function lease_step(run, step, worker, token, message)
   local head, waited = run.head, now - step.since
   step.place, step.since, step.worker, step.token = 'lease', now, worker, token
   head.leased = head.leased + 1
+  if step.failed_after ~= head.resumes then step.failures = nil end
   leases.add(worker, token, steps.ref(run, step))
-  local is_executor = string.byte(step.site) == 120
+  local is_executor = steps.is_executor(step)
   -- In a recorded run the worker announces it, with the message.
   if is_executor and not head.record and step.announced ~= step.attempt then
     step.announced = step.attempt

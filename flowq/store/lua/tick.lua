@@ -26,7 +26,7 @@ local function fire_run(id, budget)
     if life.has_ended(run) then break end
     timers.clear(run, name)
     if name == 'idle' then
-      life.close(run)
+      sessions.close(run)
     elseif name == 'unpark' then
       life.unpark(run)
     else
@@ -49,9 +49,12 @@ function ops.tick()
     local kind, subject = string.match(member, '^(%a+):(.*)$')
     if kind == 'run' then
       budget = budget - fire_run(subject, budget)
-    else
+    elseif kind == 'limit' then
       limits.drain(decode(subject))
       budget = budget - 16
+    else
+      children.stop_one(subject, kind == 'cancel')
+      budget = (caller.stops < BUDGET and budget or 0) - 1
     end
   end
   -- A run's next timer is not in the set until the script ends, so look again after any firing.

@@ -7,7 +7,7 @@ local BUDGET = 256
 
 local ops = {}
 local runs, values, events, steps, queues, leases, timers = {}, {}, {}, {}, {}, {}, {}
-local joins, maps, limits, requests, children, life = {}, {}, {}, {}, {}, {}
+local joins, maps, limits, requests, children, life, sessions = {}, {}, {}, {}, {}, {}, {}
 
 -- These belong to one call, and main.lua sets them anew for each.
 local key -- the fleet's key stems

@@ -41,9 +41,10 @@ end
 -- Starts the child, or takes up the one that an earlier attempt started.
 function children.spawn(run, step, start)
   if run.head.stopped then return steps.ready(run, step) end
+  local child = runs.open(start.id)
+  if step.child and not child then requests.purge(run) end
   step.place, step.child = 'child', start.id
   runs.edit(run, 'children', {})[step.n] = true
-  local child = runs.open(start.id)
   if not child then
     start.retention = run.head.retention
     life.start(start, steps.ref(run, step))
@@ -59,6 +60,22 @@ function children.release(run, step)
   local child = runs.open(step.child)
   if not child then return end
   requests.abandon(child)
+  child.head.orphaned, child.head.released = nil, true
+  life.expire(child)
+end
+
+-- Stops a child of a stopped run. Past the call's budget, the rest of a tree waits for a timer.
+function children.stop_one(id, interrupt)
+  caller.stops = (caller.stops or 0) + 1
+  if caller.stops > BUDGET then
+    return timers.schedule((interrupt and 'cancel:' or 'hold:') .. id, now)
+  end
+  local child = runs.open(id)
+  if not child then return end
+  local parent = children.parent(child)
+  if parent and not parent.head.stopped then return end
+  child.head.orphaned = true
+  life.cancel(child, interrupt)
   life.expire(child)
 end
 
@@ -66,16 +83,11 @@ end
 function children.stop(run, interrupt)
   for n in pairs(runs.edit(run, 'children', {})) do
     local step = steps.get(run, n)
-    local child = runs.open(step.child)
     if step.place ~= 'lease' then step.returned = nil end
     if step.place == 'child' then
       set_paused(run, step, false)
       steps.ready(run, step)
     end
-    if child then
-      child.head.orphaned = true
-      life.cancel(child, interrupt)
-      life.expire(child)
-    end
+    children.stop_one(step.child, interrupt)
   end
 end

@@ -1,9 +1,10 @@
 -- A run's log, and the clients that wait on it.
 --
--- An entry is { time, type, executor, step, attempt, payload, detail }. An output's entry lives in
--- the run's hash, where a result finds it without a search, and the log holds its number.
+-- An entry is { time, type, executor, step, attempt, payload, detail }. Some live in the run's
+-- hash, and the log names their field: outputs, which a result finds there without a search, and
+-- large ones, so that reading a page of the log is never much work.
 
-local MAIL_BYTES = 16384
+local LOG_BYTES, MAIL_BYTES = 4096, 16384
 
 function events.add(run, kind, step, payload, detail)
   local head = run.head
@@ -12,13 +13,14 @@ function events.add(run, kind, step, payload, detail)
     now, kind, step and steps.executor(step) or false, step and step.n or false,
     step and step.attempt or false, payload or false, detail or false,
   })
+  head.events = head.events + 1
+  local field = #entry > LOG_BYTES and 'e:' .. head.events
   if kind == 'output' or kind == 'intermediate' then
     head.outputs = head.outputs + 1
-    run.cells['o:' .. head.outputs] = entry
-    entry = tostring(head.outputs)
+    field = 'o:' .. head.outputs
   end
-  head.events = head.events + 1
-  run.log[#run.log + 1] = entry
+  if field then run.cells[field] = entry end
+  run.log[#run.log + 1] = field or entry
   return head.events
 end
 
@@ -26,7 +28,7 @@ end
 function events.resolve(run, entries, limit)
   local resolved = {}
   for i, entry in ipairs(entries) do
-    if string.byte(entry) < 128 then entry = runs.read(run, 'o:' .. entry) end
+    if string.byte(entry) < 128 then entry = runs.read(run, entry) end
     resolved[i], limit = entry, limit - #entry
     if limit < 0 then return resolved, false end
   end
@@ -47,7 +49,7 @@ function events.report(run)
       local field = 'o:' .. n
       local size = run.cells[field] and 0 or call('HSTRLEN', run.key, field)
       if size > MAIL_BYTES then return { runs.snapshot(run), false } end
-      outputs[n] = tostring(n)
+      outputs[n] = field
     end
     outputs = if_small(run, outputs)
   end

@@ -139,9 +139,10 @@ local function next_due(run)
   return due
 end
 
+-- Each firing opens a step, whose commit comes here again for any that are left.
 function joins.fire_reachable(run)
-  while run.head.reachable and (run.head.joining or 0) > 0 do
-    local id = next_due(run)
+  for _ = 1, 16 do
+    local id = run.head.reachable and (run.head.joining or 0) > 0 and next_due(run)
     if not id then return end
     fire(run, id)
   end

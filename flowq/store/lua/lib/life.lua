@@ -1,5 +1,12 @@
 -- A run's life: running, halted for a while (paused, idle) or ended (completed, failed, cancelled).
 -- A run that is `stopped` still counts as running until its steps in flight have finished.
+--
+-- Besides what life.start sets, the head may have:
+--   stopped, error   why it stopped             resumes       how often it has been resumed
+--   cleaning         open on_failure steps      interrupting  it is in the `cancelling` set
+--   expires          when its keys do           timed, maps   it has alarms, or maps in progress
+--   joining          joins that hold a batch    waiters, followers   inboxes to tell
+--   turn, closed     for a session              orphaned, released   its parent stopped, or went on
 
 local STOPPED_RUNS_STAY = 7 -- times the retention
 
@@ -15,14 +22,14 @@ function life.expire(run)
   head.expires = math.ceil(now + head.retention * (may_be_resumed and STOPPED_RUNS_STAY or 1))
 end
 
-local function begin_invocation(run)
+function life.begin_invocation(run)
   local head = run.head
   head.status, head.invocation, head.invoked = 'running', head.invocation + 1, now
   events.add(run, 'status', nil, nil, 'running')
 end
 
 -- A worker turns this into the outer spans and the run's metrics.
-local function end_invocation(run, status)
+function life.end_invocation(run, status)
   local head = run.head
   local ending = {
     'ending', run.meta, status, head.error or false, now, head.invocation, head.invoked or false,
@@ -36,12 +43,12 @@ local function end_invocation(run, status)
   timers.announce(now)
 end
 
-local function halt(run, status)
+function life.halt(run, status)
   local head = run.head
   head.status = status
   if status == 'failed' then events.add(run, 'failed', nil, nil, head.error) end
   events.add(run, 'status', nil, nil, status)
-  end_invocation(run, status)
+  life.end_invocation(run, status)
   life.expire(run)
   if head.timed then run.retimed = true end
   if head.interrupting then
@@ -49,16 +56,6 @@ local function halt(run, status)
     call('SREM', key.cancelling, run.id)
   end
   children.on_halt(run)
-end
-
-local function begin_turn(run, step)
-  local head = run.head
-  local turn = runs.edit(run, 't:' .. step.turn)
-  turn.events, turn.outputs = { head.events }, { head.outputs }
-  head.turn = step.turn
-  begin_invocation(run)
-  joins.mark(run, step, 1)
-  steps.enter(run, step)
 end
 
 -- `start` is { id, flow, nonce, meta, plan, digest, retention, step, payload } and perhaps
@@ -75,34 +72,9 @@ function life.start(start, parent)
   run.cells.digest = start.digest
   if start.inbox then run.head.waiters = { [start.inbox] = true } end
   events.add(run, 'started')
-  begin_invocation(run)
+  life.begin_invocation(run)
   start.step.values = { values.retain(run, start.payload) }
   steps.open(run, start.step)
-end
-
-function life.send(run, step)
-  step.place = 'turn'
-  steps.add(run, step)
-  if run.head.status ~= 'idle' then return steps.push(run, 'turns', step) end
-  timers.clear(run, 'idle')
-  begin_turn(run, step)
-end
-
-local function end_turn(run)
-  local head = run.head
-  local turn = head.turn and runs.edit(run, 't:' .. head.turn)
-  local next_step = (head.idle_timeout or head.closed) and steps.pop(run, 'turns')
-  if next_step then
-    events.add(run, 'status', nil, nil, 'idle')
-    end_invocation(run, 'idle')
-  elseif head.idle_timeout then
-    timers.set(run, 'idle', head.idle_timeout)
-    halt(run, 'idle')
-  else
-    halt(run, 'completed')
-  end
-  if turn then turn.events[2], turn.outputs[2], head.turn = head.events, head.outputs, nil end
-  if next_step then begin_turn(run, next_step) end
 end
 
 -- Every operation that changes a run ends here.
@@ -110,21 +82,21 @@ function life.settle(run)
   local head = run.head
   if head.status ~= 'running' then return end
   if head.stopped then
-    if head.leased == 0 and (head.cleaning or 0) == 0 then halt(run, head.stopped) end
+    if head.leased == 0 and (head.cleaning or 0) == 0 then life.halt(run, head.stopped) end
     return
   end
   joins.fire_reachable(run)
   if head.active > 0 then return end
-  if head.requests > 0 then return halt(run, 'paused') end
+  if head.requests > 0 then return life.halt(run, 'paused') end
   local stall = joins.stalled(run)
-  if not stall then return end_turn(run) end
+  if not stall then return sessions.end_turn(run) end
   life.fail(run, stall)
   life.settle(run)
 end
 
 function life.wake(run)
   if run.head.status ~= 'paused' then return end
-  begin_invocation(run)
+  life.begin_invocation(run)
   children.on_wake(run)
 end
 
@@ -143,12 +115,15 @@ function life.fail(run, error, step)
   stop(run, 'failed', false)
   local handler = runs.plan(run).on_failure
   if not handler then return end
+  step = step or { values = {} }
   local input = {}
-  for i, value in ipairs(step and step.values or {}) do input[i] = values.retain(run, value) end
+  for i, value in ipairs(step.culprit and { step.values[step.culprit] } or step.values) do
+    input[i] = values.retain(run, value)
+  end
   head.cleaning = (head.cleaning or 0) + 1
   steps.open(run, {
     site = handler.site, queue = handler.queue, role = 'failure', values = input,
-    cause = error, cause_role = step and step.role,
+    cause = error, cause_role = step.role, results = step.map and { step.n, step.map.count },
   })
 end
 
@@ -181,18 +156,12 @@ function life.resume(run)
   local head = run.head
   if life.has_ended(run) then
     head.session, head.began, head.expires = head.session + 1, now, nil
-    begin_invocation(run)
+    life.begin_invocation(run)
   end
   head.stopped, head.error, head.interrupting, head.orphaned = nil, nil, nil, nil
+  head.resumes = (head.resumes or 0) + 1
   call('SREM', key.cancelling, run.id)
   if head.timed then timers.clear(run, 'idle') end
   life.unpark(run)
   life.settle(run)
-end
-
--- The session takes no more turns, and ends after those that it has.
-function life.close(run)
-  local head = run.head
-  head.idle_timeout, head.closed = nil, true
-  if head.status == 'idle' then halt(run, 'completed') end
 end

@@ -26,7 +26,9 @@ local function try(run, step, served)
   local ref = steps.ref(run, step)
   for _, limit in ipairs(step.limits) do
     local line = key.line .. limit[1]
-    if not has_room(limit) or (not served and call('EXISTS', line) == 1) then
+    local is_behind = not served and call('EXISTS', line) == 1
+    -- The caps can differ while a fleet is upgraded, and the one that let it through stands.
+    if limit[1] ~= served and (is_behind or not has_room(limit)) then
       step.blocked_by = limit[1]
       call('RPUSH', line, ref)
       return false
@@ -50,8 +52,8 @@ function limits.drain(limit)
   for _ = 1, BUDGET do
     if call('EXISTS', line) == 0 or not has_room(limit) then return end
     local run, step = steps.find(call('LPOP', line))
-    if run and step.place == 'limit' and (run.head.stopped or try(run, step, limit[1])) then
-      steps.ready(run, step)
+    if run and step.place == 'limit' then
+      if not steps.may_run(run, step) or try(run, step, limit[1]) then steps.ready(run, step) end
     end
   end
   timers.schedule('limit:' .. pack(limit), now)
@@ -99,6 +101,6 @@ function limits.revoke(run)
   for n in pairs(runs.edit(run, 'granted', {})) do granted[#granted + 1] = n end
   for _, n in ipairs(granted) do
     local step = steps.get(run, n)
-    if step.place ~= 'lease' then limits.release(run, step) end
+    if step.place ~= 'lease' and not steps.may_run(run, step) then limits.release(run, step) end
   end
 end

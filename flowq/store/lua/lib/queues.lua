@@ -38,7 +38,7 @@ end
 -- values along, so the msgpack body is always ([], {}, {}) and no payload reaches an event or log.
 function queues.message(run, step)
   local ref = steps.ref(run, step)
-  local task = string.byte(step.site) == 120 and 'execute' or 'dispatch'
+  local task = steps.is_executor(step) and 'execute' or 'dispatch'
   local links = step.links and step.links[1] and '"' .. table.concat(step.links, '","') .. '"'
   return '{"headers":{"id":"' .. ref .. '","task":"flowq.' .. task .. '","root_id":"' .. run.id
     .. '","flowq_links":[' .. (links or '') .. ']},"body":"k5CAgA==",'

@@ -4,11 +4,6 @@
 -- `expired` in place of the ref. Ancestors list a child's requests too; the step's `aliases` says
 -- under which ids.
 
-function requests.is_pending(run, id)
-  local entry = runs.edit(run, 'q:' .. id)
-  return entry and entry.ref
-end
-
 -- `request` is { id, step, payload, response_type, timeout, default }.
 function requests.open(run, request)
   local step = request.step
@@ -57,22 +52,48 @@ end
 
 function requests.time_out(run, step)
   if step.values[2] then return requests.answer(run, step) end
+  -- A run that is already stopping cannot fail again, so this waits for it to be resumed.
+  if run.head.stopped then return timers.set_step(run, step, 1000) end
   life.fail(run, {
     'RequestTimedOut', "Nobody answered request '" .. step.aliases[1][2] .. "' in time. Resume the"
       .. ' run to go on waiting, or give the request a default=.', '', steps.executor(step),
   }, step)
 end
 
--- Nobody will resume this failed child, so its ancestors stop waiting for its answers.
-function requests.abandon(child)
-  local cursor = '0'
-  while child.head.requests > 0 do
-    local page = call('HSCAN', child.key, cursor, 'MATCH', 'q:*', 'COUNT', 1000)
-    for i = 1, #page[2], 2 do
-      local run, step = steps.find(runs.edit(child, page[2][i]).ref or '')
-      if run then withdraw(run, step) end
-    end
+-- The pending entries, among those stored and those that this call has yet to write.
+local function pending(run)
+  local fields, cursor = {}, '0'
+  if run.head.requests == 0 then return {} end
+  for field in pairs(run.cells) do fields[field] = string.sub(field, 1, 2) == 'q:' or nil end
+  repeat
+    local page = call('HSCAN', run.key, cursor, 'MATCH', 'q:*', 'COUNT', 1000)
+    for i = 1, #page[2], 2 do fields[page[2][i]] = true end
     cursor = page[1]
-    if cursor == '0' then break end
+  until cursor == '0'
+  local entries = {}
+  for field in pairs(fields) do
+    local entry = runs.edit(run, field)
+    if entry.ref then entries[#entries + 1] = entry end
+  end
+  return entries
+end
+
+-- Nobody will resume this child, so its ancestors stop waiting for its answers.
+function requests.abandon(child)
+  for _, entry in ipairs(pending(child)) do
+    local run, step = steps.find(entry.ref or '')
+    if run then withdraw(run, step) end
+  end
+end
+
+-- Drops the requests of descendants that are gone, here and in every ancestor.
+function requests.purge(run)
+  while run do
+    for _, entry in ipairs(pending(run)) do
+      if not steps.find(entry.ref) then
+        entry.ref, entry.expired, run.head.requests = nil, true, run.head.requests - 1
+      end
+    end
+    run = children.parent(run)
   end
 end

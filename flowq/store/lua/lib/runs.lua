@@ -2,7 +2,7 @@
 -- fails half-way leaves its runs as they were, and many operations on one run cost one write.
 --
 --   format        the version of all this
---   head          counters and status; life.start describes them
+--   head          counters and status; life.lua describes them
 --   meta          what Python wants back with each step: ids, baggage, telemetry options
 --   plan          the workflow's joins and its on_failure executor
 --   s:{n}         an open step                      l:{site}   the last step in a lane
@@ -10,7 +10,7 @@
 --   b:{n}, c:{n}  a large value, and its users      x:{id}     an executor's attributes
 --   v:{key}       shared state                      n:{key}    how often that key was written
 --   o:{n}         the nth output                    q:{id}     a request
---   t:{id}        a session's turn
+--   t:{id}        a session's turn                  e:{n}      the nth event, if it is large
 --   joins, marks, children, granted                 see joins.lua, children.lua and limits.lua
 
 local function track(id, head, meta)
@@ -87,11 +87,10 @@ local function index_of(run, status)
   return key.index .. status .. ':' .. string.match(run.head.flow, '^[^@]*')
 end
 
-local function unlist(run)
-  if not run.was_status then return end
-  local index = index_of(run, run.was_status)
+local function unlist(run, status, expires)
+  local index = index_of(run, status)
   call('ZREM', index, run.id)
-  if run.was_expires then call('ZREM', key.expiry, index .. ' ' .. run.id) end
+  if expires then call('ZREM', key.expiry, index .. ' ' .. run.id) end
 end
 
 local function write_back(run)
@@ -101,7 +100,7 @@ local function write_back(run)
   if run.gather then maps.flush(run) end
   if run.retimed then timers.flush(run) end
   if head.status ~= run.was_status or head.expires ~= run.was_expires then
-    unlist(run)
+    if run.was_status then unlist(run, run.was_status, run.was_expires) end
     local index = index_of(run, head.status)
     call('ZADD', index, head.created, run.id)
     if head.expires then call('ZADD', key.expiry, head.expires, index .. ' ' .. run.id) end
@@ -116,11 +115,10 @@ end
 
 function runs.flush()
   for _, run in pairs(open_runs) do
+    if run.cells.head then write_back(run) end
     if run.deleted then
-      unlist(run)
+      unlist(run, run.head.status, run.head.expires)
       call('UNLINK', unpack(keys_of(run)))
-    elseif run.cells.head then
-      write_back(run)
     end
   end
 end

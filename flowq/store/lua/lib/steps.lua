@@ -10,6 +10,11 @@
 -- A site is `x:{executor}` or `g:{edge group}:{source}`. `head.active` counts the steps that will
 -- move without anyone's help; the others wait for one of those, or for a person.
 
+function steps.is_executor(step)
+  return string.sub(step.site, 1, 1) == 'x'
+end
+
+-- For a dispatch step, the one that sent.
 function steps.executor(step)
   return string.match(step.site, '^x:(.*)') or string.match(step.site, '^g:[^:]*:(.*)')
 end
@@ -24,9 +29,9 @@ function steps.ref(run, step)
 end
 
 -- Returns the run and step that a ref names, or nil and perhaps a refusal.
-function steps.find(ref)
+function steps.find(ref, open)
   local id, nonce, n = string.match(ref, '^([^:]*):([^:]*):(%d+)$')
-  local run, refusal = runs.open(id or '')
+  local run, refusal = (open or runs.open)(id or '')
   local step = run and run.head.nonce == nonce and steps.get(run, n)
   if step then return run, step end
   return nil, refusal
@@ -138,14 +143,14 @@ end
 function steps.end_attempt(run, step, error)
   error[4] = steps.executor(step)
   events.add(run, 'executor_failed', step, nil, error)
-  step.attempt, step.error, step.returned = step.attempt + 1, { error[1], error[2] }, nil
+  step.attempt, step.error = step.attempt + 1, { error[1], error[2] }
 end
 
 function steps.fail(run, step, error)
   steps.end_attempt(run, step, error)
   if step.role == 'failure' then
     steps.close(run, step)
-  elseif step.role == 'item' and maps.collects(run, step) then
+  elseif step.role == 'item' and maps.collects(run, step) and error[1] ~= 'WorkflowChanged' then
     maps.record(run, step, values.payload(run, step.values[1]), nil, error)
     steps.close(run, step)
   else

@@ -1,0 +1,104 @@
+"""Calls a handler, and interrupts it at its timeout or when its run is cancelled."""
+
+import asyncio
+import inspect
+import time
+from typing import Any, Protocol
+
+from flowq.engine.host import Host
+from flowq.errors import RunCancelled, StepTimeout
+from flowq.graph.handlers import Handler
+from flowq.store.records import Ticket
+from flowq.threads import in_thread
+
+# How long an interrupted handler has to clean up before its step goes on without it.
+_GRACE_SECONDS = 2
+
+
+class _Attempt(Protocol):
+    ticket: Ticket
+
+    def retry_delay(self, error: BaseException) -> float | None: ...
+    async def give_up(self, cause: Exception) -> None: ...
+
+
+class HandlerCall:
+    deadline: float | None = None
+    interruption: Exception | None = None
+    _abandonment: asyncio.Task[None] | None = None
+
+    def __init__(
+        self, host: Host, attempt: _Attempt, handler: Handler, timeout: float | None
+    ) -> None:
+        self.ticket = attempt.ticket
+        self._host = host
+        self._attempt = attempt
+        self._handler = handler
+        self._timeout = timeout
+        self._task = asyncio.current_task(host.loop)
+
+    async def make(self, arguments: tuple[Any, ...]) -> Any:
+        host, handler, timer = self._host, self._handler, None
+        host.handling[self._task] = self
+        if self._timeout is not None:
+            self.deadline = time.monotonic() + self._timeout
+            timer = host.loop.call_later(self._timeout, self._interrupt, self._timed_out())
+            host.on_deadline(self.deadline)
+        try:
+            if handler.is_async:
+                returned = await handler.function(*arguments)
+            else:
+                returned = await self._in_thread(arguments)
+        finally:
+            del host.handling[self._task]
+            del self._attempt  # which holds this, and a cycle would wait for the collector
+            if timer:
+                timer.cancel()
+        if self.interruption:  # which the handler has swallowed
+            raise self.interruption
+        return returned
+
+    async def _in_thread(self, arguments: tuple[Any, ...]) -> Any:
+        scope = self._host.thread_scope()
+
+        def call() -> Any:
+            with scope:
+                return self._handler.function(*arguments)
+
+        returned = await in_thread(call)
+        return await returned if inspect.isawaitable(returned) else returned
+
+    def _timed_out(self) -> StepTimeout:
+        executor = self.ticket.step.executor_id
+        return StepTimeout(f"{executor!r} ran past its timeout of {self._timeout:g} s.")
+
+    def delay_after_timeout(self) -> float | None:
+        return self._attempt.retry_delay(self._timed_out()) if self._is_running() else None
+
+    def cancel(self) -> None:
+        """The run was cancelled. A thread cannot be stopped, so a `def` handler still commits."""
+        if self._handler.is_async:
+            self._interrupt(RunCancelled("The run was cancelled."))
+
+    def _is_running(self) -> bool:
+        return self._host.handling.get(self._task) is self
+
+    def _interrupt(self, cause: Exception) -> None:
+        if self.interruption is None and self._is_running() and self._task:
+            self.interruption = cause
+            self._task.cancel()
+            self._host.loop.call_later(_GRACE_SECONDS, self._abandon, cause)
+
+    def _abandon(self, cause: Exception) -> None:
+        if self._is_running():
+            self._abandonment = asyncio.create_task(self._attempt.give_up(cause))
+
+    def explain(self, raised: BaseException) -> BaseException:
+        """What to blame: an interruption, shown where it caught the handler, or else `raised`."""
+        if self.interruption is None and type(raised) is StepTimeout and not raised.args:
+            self.interruption = self._timed_out()  # thrown in by the supervisor
+        if self.interruption is not None:
+            return self.interruption.with_traceback(raised.__traceback__)
+        if isinstance(raised, asyncio.CancelledError) and not raised.args:
+            raised.args = ("The handler raised CancelledError, but nobody cancelled the run.",)
+        return raised
