@@ -24,6 +24,7 @@ from flowq import (
     handler,
     response_handler,
 )
+from flowq.store.scripts import unpack
 from tests.support import probe
 from tests.support.fleet import eventually
 from tests.support.shapes import alone, echo, named, outputs, ran
@@ -94,15 +95,20 @@ def test_a_refused_answer_leaves_the_run_as_it_was(workers):
     run.result(30)
     run.respond("b", 1)
     run.result(30)
-    before = workers.redis.client.hgetall(f"flowq:run:{run.id}")
+
+    def stored():
+        fields = workers.redis.client.hgetall(f"flowq:run:{run.id}")
+        # Lua writes a table's keys in any order.
+        return {k: unpack(v) if k.startswith((b"head", b"q:")) else v for k, v in fields.items()}
+
+    before = stored()
     with pytest.raises(InvalidInput, match=r"answer is str, but request 'a'.*Verdict \| int"):
         run.respond("a", "yes")
     with pytest.raises(NotFound, match="no request 'c'"):
         run.respond("c", 1)
     with pytest.raises(Conflict, match="'b' already has a different answer"):
         run.respond("b", 2)
-    after = workers.redis.client.hgetall(f"flowq:run:{run.id}")
-    assert {**after, b"head": None} == {**before, b"head": None}
+    assert stored() == before
     assert [event.request_id for event in run.pending_requests()] == ["a"]
 
 

@@ -4,6 +4,8 @@ import os
 import signal
 
 from flowq import FunctionExecutor, Retry, WorkflowBuilder
+from flowq.store import Store
+from flowq.threads import blocking
 from tests.faults.flows import SHORT_LEASE, begun, held, held_task, outlast_a_lease, single
 from tests.support import probe
 from tests.support.fleet import eventually
@@ -130,3 +132,13 @@ def test_a_worker_that_wakes_after_its_lease_changes_nothing_and_serves_again(fl
     assert ran(run) == ["hold", "last"]
     assert other.stop() == 0
     assert outputs(held.submit("step")) == [sleeper.pid]
+
+
+def test_a_worker_given_up_for_dead_is_not_listed_as_idle_by_a_late_take(fleet):
+    async def take():
+        store = Store.shared()
+        operation, arguments, _ = store.fleet.take("gone", capacity=1, batch=1, serial=1, then=None)
+        return await store.link.work.call(operation, arguments)
+
+    assert blocking(take()) == [[], False]
+    assert fleet.redis.client.zrange("flowq:1:idle", 0, -1) == []

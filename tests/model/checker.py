@@ -21,7 +21,7 @@ _LASTING = (
 )
 _EXPIRING = tuple(map(_KEYS, ("reply", "starts", "endings")))
 # Large values (b, c) are checked against their users.
-_RESULT_FIELD = re.compile(r"format|head|meta|plan|digest|[ovnxqtbc]:.*")
+_RESULT_FIELD = re.compile(r"format|head|meta|plan|digest|[oevnxqtbc]:.*")
 _STALL_FIELD = re.compile(r"joins|marks|s:\d+|w:g:.*")
 
 

@@ -123,10 +123,11 @@ function ops.take(take)
   end
 
   held = held + #tickets
-  if held < take.capacity and more ~= 'now' then
-    call('ZADD', key.idle, held, worker)
-  else
-    call('ZREM', key.idle, worker)
+  local is_idle = held < take.capacity and more ~= 'now'
+  if is_idle and call('ZADD', key.idle, held, worker) == 1 then
+    -- One that was given up for dead must beat again first, or nobody would ever remove it.
+    is_idle = call('ZSCORE', key.workers, worker)
   end
+  if not is_idle then call('ZREM', key.idle, worker) end
   return { tickets, held < take.capacity and more }
 end
