@@ -13,6 +13,7 @@ from celery import concurrency
 from celery.apps import worker
 from celery.concurrency.prefork import TaskPool
 from click.core import ParameterSource
+from opentelemetry.instrumentation.utils import suppress_instrumentation
 
 from flowq import settings
 from flowq.errors import FlowqError, InvalidInput, Unavailable
@@ -147,7 +148,9 @@ class Worker(worker.Worker):
 
     def start(self) -> None:
         try:
-            super().start()
+            # This thread only keeps Celery's books, and each Redis command would be its own trace.
+            with suppress_instrumentation():
+                super().start()
         finally:
             if self.app.member:
                 self.app.member.leave()

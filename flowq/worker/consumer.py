@@ -11,7 +11,6 @@ import redis
 from celery.app import amqp
 from celery.exceptions import WorkerLostError
 from celery.worker import consumer, request
-from opentelemetry.instrumentation.utils import suppress_instrumentation
 
 from flowq.worker.intake import TICKET
 from flowq.worker.prefork import PreforkPool
@@ -91,9 +90,7 @@ class Consumer(consumer.Consumer):
 
         self.app.Task.Request = Request
         self.app.member = Member(self)
-        # This thread only keeps Celery's books. Traced, each heartbeat would be a trace of its own.
-        with suppress_instrumentation():
-            super().start()
+        super().start()
 
     def call_soon_ack(self, settle: Callable[..., None], *args: Any, **options: Any) -> None:
         """At once: an ack needs no connection of Celery's, whose loop has stopped in a drain."""

@@ -8,6 +8,7 @@ from queue import SimpleQueue
 from celery.exceptions import WorkerShutdown
 from celery.worker import WorkController
 from kombu.asynchronous import set_event_loop
+from opentelemetry.instrumentation.utils import suppress_instrumentation
 
 from flowq.errors import Unavailable
 from flowq.telemetry import celery_spans
@@ -40,7 +41,8 @@ def embedded_worker() -> Iterator[None]:
 
     def serve() -> None:
         try:
-            controller.start()
+            with suppress_instrumentation():
+                controller.start()
         finally:
             has_started.put(False)
 

@@ -52,7 +52,7 @@ def _start_child(**_: Any) -> None:
     # A SIGTERM for the worker's process group must drain the children, where it would kill them.
     os.setpgid(0, 0)
     defer_to_own_app()
-    context.attach(context.Context())  # it was forked from the consumer, which is not traced
+    context.attach(context.Context())  # it was forked from a thread that is not traced
 
 
 class PreforkPool(TaskPool):
