@@ -90,6 +90,28 @@ def test_requests_answered_in_any_order_reach_their_handlers_and_a_repeat_runs_n
     assert ran(run) == ["desk"] * 3
 
 
+class Proofreader(Executor):
+    @handler
+    async def ask(self, draft: str, ctx: WorkflowContext[Any]) -> None:
+        await ctx.request_info(draft, bool, "draft")
+
+    @response_handler
+    async def decide(self, draft: str, approved: bool) -> Any:
+        return len(draft), approved
+
+
+proofreading = WorkflowBuilder(start_executor=Proofreader("proofreader")).build()
+
+
+@pytest.mark.parametrize("size", [5000, 2_000_000])
+def test_a_large_request_is_listed_and_answered(size):
+    run = proofreading.submit("x" * size)
+    [request] = run.result(30).get_request_info_events()
+    assert request.data == run.pending_requests()[0].data == "x" * size
+    run.respond("draft", True)
+    assert outputs(run) == [(size, True)]
+
+
 def test_a_refused_answer_leaves_the_run_as_it_was(workers):
     run = asking.submit({"a": {}, "b": {}})
     run.result(30)

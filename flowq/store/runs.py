@@ -108,9 +108,9 @@ class Runs:
         return Report.read(accepted(await self._link.read.call("watch", arguments), "read", run_id))
 
     async def follow(
-        self, run_id: str, after: int, inbox: str | None
+        self, run_id: str, after: int, inbox: str | None, most: int | None = None
     ) -> tuple[Snapshot, list[bytes]]:
-        arguments = {"run": escape(run_id), "after": after, "inbox": inbox}
+        arguments = {"run": escape(run_id), "after": after, "inbox": inbox, "most": most}
         reply = accepted(await self._link.read.call("follow", arguments), "follow", run_id)
         return Snapshot.read(reply[0]), reply[1]
 
@@ -124,10 +124,10 @@ class Runs:
         return [Entry.read(entry) for entry in found]
 
     async def _event(self, run_id: str, position: int) -> Entry:
-        entry = await self._link.wire.call("LINDEX", self._key("log", run_id), position - 1)
-        if entry is None:
+        _, entries = await self.follow(run_id, position - 1, None, most=1)
+        if not entries:  # another run has taken the id
             raise refusal_error("no_run", "", "read", run_id)
-        return Entry.read(entry)
+        return Entry.read(entries[0])
 
     async def request(self, run_id: str, request_id: str) -> Entry:
         """The event that made a request, answered or not."""

@@ -1,5 +1,6 @@
 -- Reads a page of a run's events.
 --   run, after (how many the reader has had)
+--   most    how many, if fewer than a page
 --   inbox   send this client the events to come
 -- Replies { snapshot, entries }.
 
@@ -17,6 +18,7 @@ function ops.follow(follow)
     end
     head.followers[follow.inbox] = true
   end
-  local entries = call('LRANGE', key.log .. run.id, follow.after, follow.after + BUDGET - 1)
+  local last = follow.after + (follow.most or BUDGET) - 1
+  local entries = call('LRANGE', key.log .. run.id, follow.after, last)
   return { runs.snapshot(run), (events.resolve(run, entries, PAGE_BYTES)) }
 end
