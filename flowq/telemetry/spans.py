@@ -38,7 +38,6 @@ class RunTrace:
         self.origin = origin
         self.options = origin.options
         self._run_id = run_id
-        self._invocation = invocation
         self._trace_id = int.from_bytes(origin.trace_id)
         provider = installed.provider("traces")
         has_sdk = installed.is_sdk(provider)
