@@ -15,6 +15,20 @@ import uvloop
 T = TypeVar("T")
 
 _IDLE_THREAD_SECONDS = 30
+_INTERRUPT_SECONDS = 0.25
+
+
+def next_in(queue: SimpleQueue[T]) -> T:
+    """`queue.get()`, except that Ctrl-C and `throw_into` always end the wait.
+
+    Python acts on them only between bytecodes. An endless wait sleeps through a signal that comes
+    just before it, or that the kernel gives to another thread.
+    """
+    while True:
+        try:
+            return queue.get(timeout=_INTERRUPT_SECONDS)
+        except Empty:
+            continue
 
 
 def run_despite_exits(loop: asyncio.AbstractEventLoop) -> None:
@@ -47,19 +61,25 @@ class LoopThread:
     def wait(self, work: Awaitable[T]) -> T:
         """Run a coroutine on the loop, in the caller's context, and block until it is done."""
         done: SimpleQueue[tuple[Any, BaseException | None]] = SimpleQueue()
-        started: list[asyncio.Task[None]] = []
+        running: list[asyncio.Task[None]] = []
 
         async def report() -> None:
             try:
                 done.put((await work, None))
             except BaseException as error:
                 done.put((None, error))
+            # Freeing a task runs a weak reference's callback, and those swallow a caller's Ctrl-C.
+            running.clear()
 
-        self.loop.call_soon_threadsafe(lambda: started.append(self.loop.create_task(report())))
+        def cancel() -> None:
+            for task in running:
+                task.cancel()
+
         try:
-            result, error = done.get()
+            self.loop.call_soon_threadsafe(lambda: running.append(self.loop.create_task(report())))
+            result, error = next_in(done)
         except BaseException:
-            self.loop.call_soon_threadsafe(lambda: started[0].cancel())
+            self.loop.call_soon_threadsafe(cancel)
             raise
         if error is not None:
             raise error

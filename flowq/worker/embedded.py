@@ -12,6 +12,7 @@ from opentelemetry.instrumentation.utils import suppress_instrumentation
 
 from flowq.errors import Unavailable
 from flowq.telemetry import celery_spans
+from flowq.threads import next_in
 from flowq.worker.application import app
 from flowq.worker.command import check_redis
 from flowq.worker.pool import DEFAULT_CONCURRENCY, AsyncioPool
@@ -49,7 +50,7 @@ def embedded_worker() -> Iterator[None]:
     thread = threading.Thread(target=serve, name="flowq-celery", daemon=True)
     thread.start()
     try:
-        if not has_started.get():
+        if not next_in(has_started):
             raise Unavailable("The local worker did not start. Celery has logged why.")
         yield
     finally:

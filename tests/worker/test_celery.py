@@ -73,6 +73,14 @@ def endless():
         return "reminded"
 
 
+@app.task(name="wait_for")
+def wait_for(run_id):
+    try:
+        return outputs(flowq.Run(run_id))
+    except SoftTimeLimitExceeded:
+        return "reminded"
+
+
 @app.task(name="note")
 def note(name, value):
     probe.mark(name, value)
@@ -117,6 +125,12 @@ def test_time_limits_hold():
     with pytest.raises(TimeLimitExceeded):
         endless.apply_async(time_limit=0.1).get(30)
     assert add.delay(1).get(30) == 1
+
+
+def test_a_time_limit_ends_a_wait_for_a_run():
+    run = diamond.submit(0, delay=3600)
+    assert wait_for.apply_async([run.id], soft_time_limit=0.5).get(20) == "reminded"
+    run.cancel()
 
 
 def test_queues_can_be_added_and_cancelled_and_priorities_order_what_waits(fleet):

@@ -164,17 +164,33 @@ def test_it_ends_though_handlers_never_return(folder):
         assert process.returncode == 0
 
 
+INTERRUPTED = """
+    import time, traceback
+
+    def waits_for_a_result():
+        stack = traceback.extract_stack(sys._current_frames()[threading.main_thread().ident])
+        return [frame.name for frame in stack[-4:-1]] == ["result", "blocking", "wait"]
+
+    def interrupts(_: int) -> None:
+        while not waits_for_a_result():
+            time.sleep(0.01)
+        {interrupt}
+        threading.Event().wait()
+
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
+    with flowq.local():
+        workflow(interrupts).submit(0).result()
+"""
+
+
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM, signal.SIGINT])
 def test_its_redis_goes_when_the_program_is_killed(folder, number):
-    source = """
-        async def awaits(_: int) -> None:
-            print("running"), await asyncio.Event().wait()
-
-        signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
-        with flowq.local():
-            workflow(awaits).submit(0).result()
-    """
-    with program(folder, source) as process:
-        assert process.stdout.readline() == "running\n"
-        os.killpg(process.pid, number)
+    with program(folder, INTERRUPTED.format(interrupt=f"os.killpg(0, {number:d})")) as process:
         assert process.wait(30) == -number
+
+
+def test_ctrl_c_ends_a_wait_that_it_did_not_wake(folder):
+    """As when it comes just before the wait begins, or the kernel gives it to another thread."""
+    interrupt = "signal.pthread_kill(threading.get_ident(), signal.SIGINT)"
+    with program(folder, INTERRUPTED.format(interrupt=interrupt)) as process:
+        assert process.wait(30) == -signal.SIGINT
