@@ -6,7 +6,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -36,27 +36,27 @@ def private_redis() -> Iterator[str]:
             "Neither redis-server nor valkey-server is on the PATH. Install one: `apt install "
             "redis-server`, `brew install redis` or `conda install -c conda-forge redis-server`."
         )
-    folder = Path(tempfile.mkdtemp(prefix="flowq-"))
-    path, log = folder / "redis.sock", folder / "redis.log"
-    options = ["--port", "0", "--unixsocket", str(path), "--save", "", "--dir", str(folder)]
-    with log.open("w") as output:
-        keeper = subprocess.Popen(
-            ["/bin/sh", "-c", _KEEPER, "flowq-redis", folder, server, *options],
-            stdin=subprocess.PIPE,
-            stdout=output,
-            stderr=output,
-            start_new_session=True,
-        )
-    try:
+    with ExitStack() as started:
+        folder = Path(tempfile.mkdtemp(prefix="flowq-"))
+        started.callback(shutil.rmtree, folder, ignore_errors=True)  # if the keeper never starts
+        path, log = folder / "redis.sock", folder / "redis.log"
+        options = ["--port", "0", "--unixsocket", str(path), "--save", "", "--dir", str(folder)]
+        with log.open("w") as output:
+            keeper = subprocess.Popen(
+                ["/bin/sh", "-c", _KEEPER, "flowq-redis", folder, server, *options],
+                stdin=subprocess.PIPE,
+                stdout=output,
+                stderr=output,
+                start_new_session=True,
+            )
+        # A line rather than the end of input, since a forked child may hold the pipe open too.
+        started.callback(keeper.communicate, b"\n")
         deadline = time.monotonic() + _START_SECONDS
         while not _is_listening(path):
             if time.monotonic() > deadline:
                 raise Unavailable(f"{server} did not start:\n{log.read_text()}")
             time.sleep(0.002)
         yield f"unix://{path}"
-    finally:
-        # A line rather than the end of input, since a forked child may hold the pipe open too.
-        keeper.communicate(b"\n")
 
 
 def _is_listening(path: Path) -> bool:

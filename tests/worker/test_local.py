@@ -194,3 +194,20 @@ def test_ctrl_c_ends_a_wait_that_it_did_not_wake(folder):
     interrupt = "signal.pthread_kill(threading.get_ident(), signal.SIGINT)"
     with program(folder, INTERRUPTED.format(interrupt=interrupt)) as process:
         assert process.wait(30) == -signal.SIGINT
+
+
+def test_ctrl_c_as_its_redis_starts_leaves_nothing_behind(folder):
+    source = """
+        def interrupt(event, _):
+            if event == "subprocess.Popen":
+                signal.raise_signal(signal.SIGINT)
+
+        entry = flowq.local()
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        sys.addaudithook(interrupt)
+        with entry:
+            pass
+    """
+    with program(folder, source) as process:
+        assert "in private_redis" in process.communicate(timeout=30)[0]
+        assert process.returncode == -signal.SIGINT
