@@ -24,6 +24,7 @@ from flowq import (
     handler,
     response_handler,
 )
+from flowq.store.keys import Keys
 from flowq.store.scripts import unpack
 from tests.support import probe
 from tests.support.fleet import eventually
@@ -337,6 +338,15 @@ def test_close_lets_the_sent_turns_finish_and_refuses_more():
     probe.open_gate("wait close")
     assert outputs(turn) == ["wait close b"]
     assert ran(run) == ["chat", "speak"] * 2
+
+
+def test_closing_an_idle_session_leaves_no_timer(workers):
+    run = session.submit("a", keep_open=True)
+    run.result(30)
+    timers = Keys("")("alarms", run.id)
+    assert workers.redis.client.exists(timers)
+    run.close()
+    assert not workers.redis.client.exists(timers)
 
 
 def test_an_idle_session_closes_itself():

@@ -61,6 +61,8 @@ class _Client:
             await (self._resume() if self._case.is_hasty else self._next_halt())
         turns = {n: await self._send(n) for n in range(1, len(self._inputs))}
         if is_session:
+            if not self._case.is_hasty:
+                await self._settle()
             await _insist(run.close)
         end = await self._settle()
         if end == "completed":

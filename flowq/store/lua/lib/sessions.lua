@@ -40,5 +40,6 @@ end
 function sessions.close(run)
   local head = run.head
   head.idle_timeout, head.closed = nil, true
+  if head.timed then timers.clear(run, 'idle') end
   if head.status == 'idle' then life.halt(run, 'completed') end
 end
