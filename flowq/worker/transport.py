@@ -6,10 +6,12 @@ They carry `inspect`, events, results and the sending of ordinary tasks. Message
 
 import time
 import weakref
+from contextlib import suppress
 from typing import Any
 
 import kombu
 import redis
+from celery import states
 from celery._state import get_current_worker_task
 from celery.backends.redis import RedisBackend, ResultConsumer
 from kombu import pools
@@ -29,6 +31,7 @@ TRANSPORT_ALIASES["flowq"] = f"{__name__}:Transport"
 
 _SOCKET_SECONDS = 5
 _RETRY_SECONDS = 0.25
+_QUIET_SECONDS = 1
 _TCP_ONLY = (
     "host",
     "port",
@@ -141,6 +144,29 @@ def forget_pools() -> None:
 
 
 class _Listener(ResultConsumer):
+    """Celery waits for good on a result that is announced while its subscription is being renewed,
+    or has gone silent. So in each quiet second, this reads the results that it waits for."""
+
+    _quiet_since = 0.0
+
+    def on_state_change(self, meta: dict[str, Any], message: Any) -> None:
+        self._quiet_since = time.monotonic()
+        super().on_state_change(meta, message)
+
+    def drain_events(self, timeout: float | None = None) -> None:
+        super().drain_events(timeout)
+        if time.monotonic() - self._quiet_since >= _QUIET_SECONDS:
+            self._quiet_since = time.monotonic()
+            with suppress(*self.backend.connection_errors):
+                self._catch_up()
+
+    def _catch_up(self) -> None:
+        awaited = list(self.subscribed_to)
+        stored = self.backend.mget(awaited) if awaited else ()
+        for meta in map(self.backend.decode_result, filter(None, stored)):
+            if meta["status"] in states.READY_STATES:
+                self.on_state_change(meta, None)
+
     def cancel_for(self, task_id: str) -> None:
         # A result may be collected after `flowq.local()`, and would wait 20 s for that Redis.
         if self.backend.fleet is settings.current():

@@ -120,6 +120,27 @@ def test_cut_connections_and_flushed_scripts_are_replaced(durable):
         flowq.configure(redis_url=durable.redis.url)
 
 
+@pytest.mark.parametrize("fault", ["reconnecting", "silent"])
+def test_a_task_gives_its_result_though_the_caller_missed_its_announcement(fleet, fault):
+    def finish():
+        probe.open_gate("task")
+        eventually(lambda: fleet.redis.client.keys(f"*meta-{result.id}"))
+
+    worker = fleet.start_worker()
+    with Proxy(fleet.redis.port) as proxy:
+        flowq.configure(redis_url=proxy.url)
+        result = held_task.delay("task")
+        eventually(lambda: fleet.redis.client.pubsub_channels(f"*{result.id}"))
+        if fault == "reconnecting":
+            proxy.cut()
+            proxy.hold_up(b"SUBSCRIBE", finish)
+            assert result.get(30) == worker.pid
+        else:
+            proxy.blackhole()
+            assert result.get(30, on_interval=finish) == worker.pid
+        flowq.configure(redis_url=fleet.redis.url)
+
+
 @pytest.mark.parametrize("side", ["client", "worker"])
 def test_losing_the_reply_to_any_script_call_changes_nothing(folder, side):
     with fleet_in(folder, lease_seconds=15) as fleet, Proxy(fleet.redis.port) as proxy:

@@ -71,6 +71,16 @@ class Proxy:
         self._trap = is_chosen, dropped
         return dropped
 
+    def hold_up(self, name, meanwhile):
+        """Pass the next command of that name on only when `meanwhile()` has returned."""
+
+        def hold(command):
+            if command[0] == name:
+                self._trap = None
+                meanwhile()
+
+        self._trap = hold, None
+
     def _each(self, action):
         async def apply():
             for connection in list(self._connections):
