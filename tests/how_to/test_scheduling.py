@@ -37,10 +37,9 @@ def test_beat_submits_a_new_run_each_time(fleet):
         try:
             fleet.start_worker(cwd=fleet.folder)
             eventually(lambda: len(flowq.runs("reports")) >= 3, timeout=60, what=fleet.logs)
-            beat.terminate()
-            assert beat.wait(30) == 0
+            assert beat.poll() is None
         finally:
-            beat.kill()
+            beat.kill()  # a SIGTERM just after a send can land in Celery's __del__, and be lost
     assert [outputs(run) for run in flowq.runs("reports")].count(["the live report"]) >= 2
 
 
