@@ -14,6 +14,7 @@ T = TypeVar("T")
 logger = logging.getLogger("flowq.worker")
 
 _made: dict["Resource", Any] = {}
+_making: dict["Resource", threading.Lock] = {}
 _inherited: list[object] = []
 
 
@@ -22,11 +23,10 @@ class Resource:
 
     def __init__(self, factory: Callable[[], Any]) -> None:
         self._flowq_factory = factory
-        self._flowq_lock = threading.Lock()
 
     def _flowq_value(self) -> Any:
         if self not in _made:
-            with self._flowq_lock:
+            with _making.setdefault(self, threading.Lock()):
                 if self not in _made:
                     _made[self] = self._flowq_factory()
         return _made[self]
@@ -70,6 +70,7 @@ async def close_resources() -> None:
 def _make_anew_in_child() -> None:
     _inherited.append(dict(_made))
     _made.clear()
+    _making.clear()
 
 
 os.register_at_fork(after_in_child=_make_anew_in_child)

@@ -4,8 +4,8 @@ import inspect
 import typing
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping
+from contextvars import ContextVar
 from functools import cache
-from threading import RLock
 from typing import Any
 
 from flowq.codec.hints import (
@@ -25,8 +25,7 @@ PROMOTED: dict[type, tuple[type, ...]] = {float: (float, int), complex: (complex
 _CONTAINER_MODULES = ("builtins", "collections", "collections.abc")
 _NOT_CONTAINERS = ("Callable", "Awaitable", "Coroutine", "type")
 
-_compiling: list[Any] = []
-_lock = RLock()
+_compiling: ContextVar[tuple[Any, ...]] = ContextVar("flowq_compiling", default=())
 
 
 def matcher(annotation: Any) -> Matcher:
@@ -35,14 +34,13 @@ def matcher(annotation: Any) -> Matcher:
         hash(annotation)
     except TypeError:  # Annotated can hold anything.
         return _compile(annotation)
-    with _lock:
-        if annotation in _compiling:
-            return lambda value: _cached(annotation)(value)
-        _compiling.append(annotation)
-        try:
-            return _cached(annotation)
-        finally:
-            _compiling.pop()
+    if annotation in (outer := _compiling.get()):
+        return lambda value: _cached(annotation)(value)
+    entered = _compiling.set((*outer, annotation))
+    try:
+        return _cached(annotation)
+    finally:
+        _compiling.reset(entered)
 
 
 @cache

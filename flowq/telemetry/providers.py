@@ -83,10 +83,13 @@ class Providers:
         except Exception as error:
             raise InvalidInput(f"An OTEL_* variable has a bad value: {error}") from error
         self.by_signal |= new
-        self._describe(resource)
+        for provider in self.by_signal.values():
+            provider._update_resource(resource)
         for signal in stages.keys() & self.by_signal.keys():
             self._replace(signal, stages[signal])
         for signal, provider in new.items():
+            # Not sooner: the provider's own hook must first replace a lock that this one takes.
+            os.register_at_fork(after_in_child=functools.partial(_name_this_process, provider))
             installed.offer(signal, provider)
 
     def receivers(self) -> relay.Receivers:
@@ -122,17 +125,12 @@ class Providers:
 
     def _after_fork(self) -> None:
         """A forked process is a new source: it does not report again what its parent counted."""
-        self._describe(_process())
         if meters := self.by_signal.get("metrics"):
             consumer = meters._measurement_consumer
             consumer._lock = threading.Lock()  # A thread that the fork left behind may hold these.
             for reader, storage in consumer._reader_storages.items():
                 reader._export_lock, storage._lock = threading.Lock(), threading.RLock()
                 storage._instrument_view_instrument_matches.clear()
-
-    def _describe(self, resource: Resource) -> None:
-        for provider in self.by_signal.values():
-            provider._update_resource(resource)
 
     def _replace(self, signal: str, stages: list[Any]) -> None:
         if signal in self._outlets:
@@ -198,3 +196,7 @@ def _unless_set(variable: str, default: int) -> int | None:
 def _process() -> Resource:
     # The SDK's process detector would add the command line, which may hold a password.
     return Resource({"process.pid": os.getpid(), "host.name": socket.gethostname()})
+
+
+def _name_this_process(provider: Any) -> None:
+    provider._update_resource(_process())

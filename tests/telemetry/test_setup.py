@@ -204,6 +204,30 @@ def test_a_client_forked_amid_grpc_exports_has_children_that_export_their_own_sh
     ]
 
 
+def test_a_child_forked_while_a_thread_asks_for_a_tracer_or_a_meter_starts(collector):
+    code = """
+        import signal, warnings
+        from opentelemetry import _logs, metrics as otel_metrics
+        warnings.filterwarnings("ignore", "This process .* is multi-threaded")
+        os.register_at_fork(after_in_child=lambda: signal.alarm(20))
+
+        ensure_telemetry()
+        with (
+            trace.get_tracer_provider()._tracers_lock,
+            otel_metrics.get_meter_provider()._meter_lock,
+            _logs.get_logger_provider()._active_loggers_lock,
+        ):
+            if (child := os.fork()) == 0:
+                emit("child")
+                flush_telemetry(15)
+                os._exit(0)
+        assert os.waitpid(child, 0)[1] == 0
+        print(child)
+    """
+    child = int(run_script(code, collector.env("http/protobuf")).stdout)
+    assert [(span.name, span.pid) for span in collector.spans] == [("child", child)]
+
+
 def test_the_prometheus_endpoint_moves_on_from_a_port_that_is_taken():
     [port] = free_ports(1)
     code = f"""
