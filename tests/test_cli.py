@@ -13,8 +13,9 @@ import pytest
 
 from flowq import Run, RunFailed
 from tests.support import operated, probe
-from tests.support.fleet import eventually, free_port
+from tests.support.fleet import eventually
 from tests.support.operated import HOSTILE, Order, cli, cli_json
+from tests.support.ports import free_port
 from tests.support.shapes import outputs
 
 FLOWQ = [sys.executable, "-m", "flowq"]

@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from tests.support.fleet import free_port
+from tests.support.ports import free_port
 
 
 def start_demo(folder):

@@ -11,8 +11,9 @@ import pytest
 
 import flowq
 from tests.support import operated
-from tests.support.fleet import eventually, free_port
+from tests.support.fleet import eventually
 from tests.support.operated import Order, cli, cli_json
+from tests.support.ports import free_port
 
 
 def test_health_follows_the_workers_and_the_queues(fleet):

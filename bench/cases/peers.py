@@ -13,7 +13,8 @@ from bench.contest import CHAIN, FAN, LATENCY, THROUGHPUT, Contest, Narrow
 from bench.figures import Figure
 from bench.stage import ROOT, Skipped, Stage
 from bench.timing import size
-from tests.support.fleet import eventually, free_port
+from tests.support.fleet import eventually
+from tests.support.ports import free_port
 
 PEERS = ROOT / ".tools/peers"
 SERVERS = ROOT / ".tools/peer-servers/bin"

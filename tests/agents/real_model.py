@@ -6,12 +6,13 @@ import json
 import pytest
 
 from tests.agents.calls import tree
-from tests.support.programs import ROOT, free_ports, serving
+from tests.support.ports import free_port
+from tests.support.programs import ROOT, serving
 
 
 @pytest.fixture
 def model():
-    [port] = free_ports(1)
+    port = free_port()
     command = ["nice", ROOT / ".tools/llama/bin/llama-server", "--jinja", "--log-disable"]
     command += ["--model", ROOT / ".tools/smollm2-135m.gguf", "--threads", "1", "--temp", "0"]
     command += [

@@ -6,7 +6,7 @@ from flowq import RunFailed
 from tests.agents import nodes
 from tests.agents.calls import model_env
 from tests.agents.model_server import Reply, refusal
-from tests.support.fleet import free_port
+from tests.support.ports import free_port
 from tests.support.prometheus import Prometheus
 
 

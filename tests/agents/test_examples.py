@@ -8,7 +8,8 @@ import pytest
 
 from tests.agents.calls import WEATHER_CALL, model_env, tree
 from tests.agents.model_server import Reply
-from tests.support.fleet import ROOT, eventually, free_port
+from tests.support.fleet import ROOT, eventually
+from tests.support.ports import free_port
 from tests.support.programs import fetch
 
 EXAMPLES = ["weather", "review", "traced_chat"]

@@ -18,7 +18,8 @@ from tests.faults.flows import (
     outlast_a_lease,
 )
 from tests.support import probe
-from tests.support.fleet import RedisServer, eventually, free_port
+from tests.support.fleet import RedisServer, eventually
+from tests.support.ports import free_port
 from tests.support.proxy import Proxy
 from tests.support.shapes import outputs, ran
 

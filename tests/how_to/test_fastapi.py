@@ -8,8 +8,9 @@ import httpx2
 import pytest
 
 from tests.conftest import short_folder
-from tests.support.fleet import Fleet, free_port
+from tests.support.fleet import Fleet
 from tests.support.pages import Page
+from tests.support.ports import free_port
 from tests.support.programs import serving
 
 

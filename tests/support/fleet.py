@@ -2,7 +2,6 @@
 
 import os
 import signal
-import socket
 import subprocess
 import sys
 import time
@@ -16,6 +15,7 @@ from flowq.store import Store
 from flowq.store.scripts import unpack
 from flowq.threads import blocking
 from tests.support import probe
+from tests.support.ports import free_port
 
 ROOT = Path(__file__).parents[2]
 REDIS_SERVER = os.environ.get("FLOWQ_TEST_SERVER", "redis-server")
@@ -28,15 +28,6 @@ def eventually(condition, timeout=30, what=None):
         assert time.monotonic() < deadline, what() if what else f"not true within {timeout} s"
         time.sleep(0.01)
     return found
-
-
-def free_port():
-    """Below the ephemeral range, so that no outgoing connection takes it during a restart."""
-    while True:
-        port = 10000 + int.from_bytes(os.urandom(2)) % 20000
-        with socket.socket() as candidate, suppress(OSError):
-            candidate.bind(("127.0.0.1", port))
-            return port
 
 
 class RedisServer:

@@ -13,7 +13,8 @@ import struct
 from contextlib import ExitStack
 
 from tests.support.collector import Collector
-from tests.support.programs import fetch, free_ports, poll, program, serving
+from tests.support.ports import free_port
+from tests.support.programs import fetch, poll, program, serving
 
 UNUSED_LISTENERS = [
     "admin.http.",
@@ -32,7 +33,7 @@ class Jaeger(Collector):
 
     def __enter__(self):
         listeners = ["query.http-server.", "collector.http-server.", *UNUSED_LISTENERS]
-        addresses = [f"127.0.0.1:{port}" for port in free_ports(len(listeners))]
+        addresses = [f"127.0.0.1:{free_port()}" for _ in listeners]
         self.url, self._intake = f"http://{addresses[0]}", f"http://{addresses[1]}/api/traces"
         command = [program("jaeger-all-in-one"), "--log-level=fatal"]
         command += ["--collector.queue-size=500000"]

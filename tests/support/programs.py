@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import socket
 import subprocess
 import time
 import urllib.error
@@ -19,14 +18,6 @@ def program(name):
     found = shutil.which(name, path=path)
     assert found, f"{name} is not installed. Run .ci/tools."
     return found
-
-
-def free_ports(count):
-    sockets = [socket.create_server(("127.0.0.1", 0)) for _ in range(count)]
-    ports = [each.getsockname()[1] for each in sockets]
-    for each in sockets:
-        each.close()
-    return ports
 
 
 def fetch(url, body=None, headers=None):

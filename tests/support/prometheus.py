@@ -12,7 +12,8 @@ from contextlib import ExitStack
 from pathlib import Path
 from urllib.parse import urlencode
 
-from tests.support.programs import ROOT, fetch, free_ports, poll, program, serving
+from tests.support.ports import free_port
+from tests.support.programs import ROOT, fetch, poll, program, serving
 
 DASHBOARDS = ROOT / "deploy/grafana/dashboards"
 
@@ -32,7 +33,7 @@ class Prometheus:
         with ExitStack() as stack:
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
             (folder / "prometheus.yml").write_text(self._config)
-            address = f"127.0.0.1:{free_ports(1)[0]}"
+            address = f"127.0.0.1:{free_port()}"
             self.url = f"http://{address}"
             command = [
                 program("prometheus"),

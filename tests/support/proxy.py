@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 
 import hiredis
 
-from tests.support.fleet import free_port
+from tests.support.ports import free_port
 
 
 class _Connection:

@@ -9,8 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.fleet import Fleet, RedisServer, free_port
+from tests.support.fleet import Fleet, RedisServer
 from tests.support.jaeger import Jaeger
+from tests.support.ports import free_port
 from tests.support.programs import ROOT, program
 from tests.support.prometheus import DASHBOARDS, Prometheus
 from tests.telemetry import flows

@@ -7,7 +7,7 @@ from flowq.errors import InvalidInput
 from flowq.telemetry.destinations import SIGNALS, Destinations
 from flowq.telemetry.setup import configure_telemetry
 from tests.support.collector import Collector
-from tests.support.programs import free_ports
+from tests.support.ports import free_port
 from tests.telemetry.scripts import run_script
 
 PROTOCOLS = ["grpc", "http/protobuf"]
@@ -229,7 +229,7 @@ def test_a_child_forked_while_a_thread_asks_for_a_tracer_or_a_meter_starts(colle
 
 
 def test_the_prometheus_endpoint_moves_on_from_a_port_that_is_taken():
-    [port] = free_ports(1)
+    port = free_port()
     code = f"""
         from tests.support.programs import fetch
         logging.basicConfig(handlers=[kept := logging.handlers.BufferingHandler(9)])

@@ -10,7 +10,8 @@ import flowq
 from flowq import InvalidInput, Unavailable
 from tests.faults.flows import DIAMOND, diamond, fleet_in, held, held_task
 from tests.support import probe
-from tests.support.fleet import RedisServer, eventually, free_port
+from tests.support.fleet import RedisServer, eventually
+from tests.support.ports import free_port
 from tests.support.shapes import outputs
 
 SECRET = "hunter2"
@@ -127,7 +128,8 @@ def test_without_redis_a_client_is_told_how_to_start_it_and_a_worker_waits(folde
     ids=["eviction", "cluster"],
 )
 def test_a_worker_refuses_a_redis_where_runs_are_not_safe(folder, options, reason):
-    with fleet_in(folder, server=RedisServer(folder, *options)) as fleet:
+    server = RedisServer(folder, *options, "--cluster-port", str(free_port()))
+    with fleet_in(folder, server=server) as fleet:
         worker = fleet.start_worker(wait=False)
         assert worker.wait() == 1
         assert reason in worker.log()

@@ -12,7 +12,8 @@ import pytest
 
 import flowq
 from flowq import FunctionExecutor, NotFound, Run, WorkflowBuilder, settings
-from tests.support.fleet import ROOT, eventually, free_port
+from tests.support.fleet import ROOT, eventually
+from tests.support.ports import free_port
 from tests.support.shapes import echo, outputs
 
 
