@@ -13,7 +13,7 @@ _OURS = range(10_000 + 1000 * _PROCESS, 11_000 + 1000 * _PROCESS, _SPACING)
 _candidates = itertools.islice(itertools.cycle(_OURS), secrets.randbelow(len(_OURS)), None)
 
 
-def free_port():
+def free_port() -> int:
     for port in itertools.islice(_candidates, len(_OURS)):
         with socket.socket() as candidate, suppress(OSError):
             candidate.bind(("127.0.0.1", port))
