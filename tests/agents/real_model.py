@@ -6,8 +6,9 @@ import json
 import pytest
 
 from tests.agents.calls import tree
+from tests.support.fleet import ROOT
 from tests.support.ports import free_port
-from tests.support.programs import ROOT, serving
+from tests.support.programs import serving
 
 
 @pytest.fixture

@@ -13,8 +13,9 @@ import struct
 from contextlib import ExitStack
 
 from tests.support.collector import Collector
+from tests.support.fleet import eventually
 from tests.support.ports import free_port
-from tests.support.programs import fetch, poll, program, serving
+from tests.support.programs import fetch, program, serving
 
 UNUSED_LISTENERS = [
     "admin.http.",
@@ -58,7 +59,7 @@ class Jaeger(Collector):
             trace = reply and json.loads(reply)["data"][0]
             return trace and len(trace["spans"]) >= spans and trace
 
-        return poll(stored, lambda: f"Jaeger has fewer than {spans} spans of {trace_id}")
+        return eventually(stored, what=lambda: f"Jaeger has fewer than {spans} spans of {trace_id}")
 
     def keep_traces(self, body):
         known = len(self.spans)

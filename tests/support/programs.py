@@ -3,13 +3,12 @@
 import os
 import shutil
 import subprocess
-import time
 import urllib.error
 import urllib.request
 from contextlib import contextmanager
-from pathlib import Path
 
-ROOT = Path(__file__).parents[2]
+from tests.support.fleet import ROOT, eventually
+
 _direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
@@ -33,20 +32,13 @@ def fetch(url, body=None, headers=None):
     return None
 
 
-def poll(condition, describe, timeout=30):
-    """Return `condition()` once it is true, or fail with `describe()`."""
-    deadline = time.monotonic() + timeout
-    while not (result := condition()):
-        assert time.monotonic() < deadline, describe()
-        time.sleep(0.05)
-    return result
-
-
 @contextmanager
 def serving(command, ready_url, env=None):
     with subprocess.Popen(command, env=env) as process:
         try:
-            poll(lambda: fetch(ready_url) is not None, lambda: f"{command[0]} did not start")
+            eventually(
+                lambda: fetch(ready_url) is not None, what=lambda: f"{command[0]} did not start"
+            )
             yield
         finally:
             process.kill()

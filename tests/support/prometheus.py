@@ -12,8 +12,9 @@ from contextlib import ExitStack
 from pathlib import Path
 from urllib.parse import urlencode
 
+from tests.support.fleet import ROOT, eventually
 from tests.support.ports import free_port
-from tests.support.programs import ROOT, fetch, poll, program, serving
+from tests.support.programs import fetch, program, serving
 
 DASHBOARDS = ROOT / "deploy/grafana/dashboards"
 
@@ -68,7 +69,7 @@ class Prometheus:
             empty[:] = [expression for expression in empty if not self.query(expression)]
             return not empty
 
-        poll(all_answered, lambda: "No data for:\n" + "\n".join(empty), timeout)
+        eventually(all_answered, timeout, lambda: "No data for:\n" + "\n".join(empty))
 
 
 def dashboard_queries(name):

@@ -5,7 +5,7 @@ import subprocess
 import sys
 import textwrap
 
-from tests.support.programs import ROOT
+from tests.support.fleet import ROOT
 
 PRELUDE = """
 import logging.handlers, os, sys

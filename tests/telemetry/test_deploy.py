@@ -9,10 +9,10 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.fleet import Fleet, RedisServer
+from tests.support.fleet import ROOT, Fleet, RedisServer
 from tests.support.jaeger import Jaeger
 from tests.support.ports import free_port
-from tests.support.programs import ROOT, program
+from tests.support.programs import program
 from tests.support.prometheus import DASHBOARDS, Prometheus
 from tests.telemetry import flows
 from tests.telemetry.traces import FLOWS
