@@ -6,7 +6,6 @@ from flowq.client.async_run import AsyncRun, AsyncTurn
 from flowq.client.explain import Explanation
 from flowq.client.results import WorkflowRunResult
 from flowq.client.run import Run, Turn, runs
-from flowq.codec import register_type
 from flowq.engine.context import SyncWorkflowContext, WorkflowContext
 from flowq.errors import (
     Conflict,
@@ -40,6 +39,7 @@ from flowq.graph.resources import resource
 from flowq.local import local
 from flowq.settings import configure
 from flowq.telemetry.setup import configure_telemetry
+from flowq.values.codec import register_type
 from flowq.viz import WorkflowViz
 from flowq.workflow import Workflow, WorkflowBuilder
 

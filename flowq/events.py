@@ -7,10 +7,10 @@ from typing import Any, Self
 
 import msgpack
 
-from flowq import codec
 from flowq.errors import RunFailed
-from flowq.graph.types import load_type
 from flowq.store.records import Entry, Error
+from flowq.values import codec
+from flowq.values.types import load_type
 
 ENGINE_EVENTS = frozenset(
     {"started", "status", "failed", "output", "request_info", "map_started"}

@@ -4,13 +4,12 @@ import weakref
 from collections import defaultdict
 from typing import Any, NamedTuple
 
-from flowq import codec, settings
+from flowq import settings
 from flowq.errors import InvalidInput
 from flowq.graph import catalog
 from flowq.graph.edges import FanInEdgeGroup, MapEdgeGroup
 from flowq.graph.graph import Graph
 from flowq.graph.nodes import Node
-from flowq.graph.types import describe, describe_value, dump_type
 from flowq.store import keys
 from flowq.store.records import Meta
 from flowq.store.writes import (
@@ -23,6 +22,8 @@ from flowq.store.writes import (
     queue_name,
 )
 from flowq.telemetry.origin import Origin
+from flowq.values import codec
+from flowq.values.types import describe, describe_value, dump_type
 
 
 def step_for(node: Node) -> NewStep:

@@ -5,7 +5,6 @@ from collections.abc import AsyncIterator, Coroutine
 from functools import partial
 from typing import Any, Literal, TypedDict, Unpack, overload
 
-from flowq import codec
 from flowq.client import waiting
 from flowq.client.async_run import AsyncRun
 from flowq.client.results import WorkflowRunResult
@@ -26,6 +25,7 @@ from flowq.telemetry import origin
 from flowq.telemetry.build_span import building
 from flowq.telemetry.setup import ensure_telemetry
 from flowq.threads import blocking
+from flowq.values import codec
 from flowq.viz import WorkflowViz
 
 _SESSION_IDLE_SECONDS = 7 * 86400

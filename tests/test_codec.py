@@ -18,8 +18,8 @@ import msgpack
 import pydantic
 import pytest
 
-from flowq.codec import decode, digest, encode, register_type
 from flowq.errors import InvalidInput, UnreadableValue, UnsupportedValue
+from flowq.values.codec import decode, digest, encode, register_type
 
 T = TypeVar("T")
 

@@ -6,13 +6,13 @@ import sys
 import msgpack
 import pytest
 
-from flowq.codec import decode
-from flowq.codec.wire import Tag
 from flowq.errors import UnreadableValue
+from flowq.values.codec import decode
+from flowq.values.codec.format import Tag
 
 SCRIPT = """
 import dataclasses, sys
-from flowq.codec import decode, digest, encode
+from flowq.values.codec import decode, digest, encode
 
 @dataclasses.dataclass
 class Order:
@@ -40,7 +40,7 @@ if __name__ == "__main__":
 
 GENERIC = """
 import sys, typing, pydantic
-from flowq.codec import decode, encode
+from flowq.values.codec import decode, encode
 
 class Box(pydantic.BaseModel, typing.Generic[typing.AnyStr]):
     item: typing.AnyStr

@@ -8,7 +8,7 @@ import pytest
 PROGRAM = """
 import os, signal, threading, typing, warnings
 import flowq
-from flowq.graph.type_matching import matcher
+from flowq.values.types.matching import matcher
 
 warnings.filterwarnings("ignore", "This process .* is multi-threaded")
 parent, is_inside, may_leave = os.getpid(), threading.Event(), threading.Event()

@@ -27,10 +27,10 @@ import pydantic
 import pytest
 from typing_extensions import TypeAliasType
 
-from flowq.codec import check_type
 from flowq.errors import InvalidInput, UnreadableValue, UnsupportedValue
-from flowq.graph.json import from_json, to_json
-from flowq.graph.types import (
+from flowq.values.codec import check_type
+from flowq.values.json import from_json, to_json
+from flowq.values.types import (
     describe,
     describe_value,
     dump_type,

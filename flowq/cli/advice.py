@@ -3,7 +3,7 @@
 import shlex
 
 from flowq.events import WorkflowEvent
-from flowq.graph.types import describe
+from flowq.values.types import describe
 
 
 def to_resume(run_id: str) -> str:

@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 from typing import Any
 
-from flowq import codec
 from flowq.errors import UnreadableValue
 from flowq.graph.edges import FanInEdgeGroup
 from flowq.graph.graph import Graph
 from flowq.graph.nodes import Node
-from flowq.graph.types import describe, matcher
 from flowq.store import Store
 from flowq.store.records import Step
+from flowq.values import codec
+from flowq.values.types import describe, matcher
 
 
 async def misfits(store: Store, run_id: str, graph: Graph) -> set[str]:

@@ -32,12 +32,12 @@ from flowq.client.history import history
 from flowq.client.results import pending_requests
 from flowq.client.run import ListedRun
 from flowq.events import WorkflowEvent
-from flowq.graph.types import describe
 from flowq.script import trace_link
 from flowq.store import Store
 from flowq.store.records import Snapshot
 from flowq.store.runs import Report, Turn
 from flowq.threads import blocking
+from flowq.values.types import describe
 
 # Without --all, a run of any size is shown quickly and fits a screen or two.
 _LAST_EVENTS = 20_000

@@ -15,13 +15,13 @@ from flowq.cli.terminal import count, json_option, say, say_json
 from flowq.cli.values import TAKES_JSON, read_json
 from flowq.client.async_run import AsyncRun
 from flowq.client.run import ListedRun, Run
-from flowq.codec.annotations import NotLoaded
 from flowq.errors import Conflict, InvalidInput, NotFound
 from flowq.events import WorkflowEvent
-from flowq.graph.json import from_json
-from flowq.graph.types import describe
 from flowq.store import Store
 from flowq.threads import blocking
+from flowq.values.codec.annotations import NotLoaded
+from flowq.values.json import from_json
+from flowq.values.types import describe
 
 LIVE = ("running", "paused", "idle")
 STOPPED = ("failed", "cancelled")

@@ -11,8 +11,8 @@ from flowq.cli.values import TAKES_JSON, as_text, read_json
 from flowq.client.run import Run
 from flowq.errors import ResultTimeout, RunCancelled, RunFailed, check_seconds
 from flowq.events import WorkflowRunState
-from flowq.graph.json import from_json, to_json
 from flowq.script import trace_link
+from flowq.values.json import from_json, to_json
 
 
 @click.command(context_settings=TAKES_JSON)

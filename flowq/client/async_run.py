@@ -6,20 +6,20 @@ from collections.abc import AsyncIterator
 from contextlib import suppress
 from typing import Any
 
-from flowq import codec
 from flowq.client import results, waiting
 from flowq.client.explain import Explanation, explain
 from flowq.client.results import WorkflowRunResult
 from flowq.errors import InvalidInput, ResultTimeout, Unavailable, check_seconds
 from flowq.events import STATE_OF_STATUS, WorkflowEvent, WorkflowRunState
 from flowq.graph.options import check_name
-from flowq.graph.types import describe, describe_value, load_type, matcher
 from flowq.store import Store
 from flowq.store.records import Meta, Snapshot
 from flowq.store.runs import Report
 from flowq.submission import wrong_input
 from flowq.telemetry.origin import Origin
 from flowq.threads import blocking
+from flowq.values import codec
+from flowq.values.types import describe, describe_value, load_type, matcher
 
 _LAST_LOOK_SECONDS = 1
 

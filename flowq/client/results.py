@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from typing import Any
 
-from flowq import codec
 from flowq.client.history import history
 from flowq.errors import RunCancelled
 from flowq.events import STATE_OF_STATUS, WorkflowEvent, WorkflowRunState, failure
@@ -11,6 +10,7 @@ from flowq.store import Store
 from flowq.store.records import Entry
 from flowq.store.runs import Report
 from flowq.threads import blocking
+from flowq.values import codec
 
 
 class WorkflowRunResult:

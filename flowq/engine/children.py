@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from flowq import codec
 from flowq.errors import NotFound, RunCancelled, RunFailed
 from flowq.graph.graph import Graph
 from flowq.store import Store
@@ -10,6 +9,7 @@ from flowq.store.records import Ticket
 from flowq.submission import child_run_id, new_run
 from flowq.telemetry.origin import Origin, mint_child
 from flowq.telemetry.spans import ExecutorSpan, RunTrace
+from flowq.values import codec
 
 
 def child_id(ticket: Ticket) -> str:

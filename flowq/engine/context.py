@@ -5,7 +5,6 @@ from collections.abc import Awaitable, Callable, Coroutine
 from functools import cached_property
 from typing import Any, TypeVar
 
-from flowq import codec
 from flowq.engine.host import Host
 from flowq.engine.outbox import NO_DEFAULT, Outbox
 from flowq.engine.state import SharedState
@@ -15,6 +14,7 @@ from flowq.graph.handlers import DeclaresTypes, Sent, Yielded
 from flowq.graph.nodes import Node
 from flowq.graph.options import check_name
 from flowq.store.records import Ticket
+from flowq.values import codec
 
 T = TypeVar("T")
 

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from typing import Any, NamedTuple
 
-from flowq import codec
 from flowq.engine.host import Host, changed, trace_of
 from flowq.engine.problems import describe_error, log_failure
 from flowq.errors import TooManyIterations
@@ -18,6 +17,7 @@ from flowq.store.writes import Commit, NewStep, paginate
 from flowq.submission import step_for
 from flowq.telemetry import metrics, spans
 from flowq.telemetry.spans import RunTrace
+from flowq.values import codec
 
 
 class Route(NamedTuple):

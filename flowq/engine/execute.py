@@ -16,12 +16,12 @@ from flowq.graph.graph import Graph, WorkflowExecutor
 from flowq.graph.handlers import Handler
 from flowq.graph.nodes import Node
 from flowq.graph.options import Limit
-from flowq.graph.types import describe_value
 from flowq.store.keys import bucket
 from flowq.store.records import Error, Ticket
 from flowq.store.steps import LeaseLost
 from flowq.telemetry import metrics
 from flowq.telemetry.spans import ExecutorSpan
+from flowq.values.types import describe_value
 
 logger = logging.getLogger("flowq.engine")
 

@@ -5,11 +5,11 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from flowq import codec
 from flowq.errors import FlowqError, UnreadableValue
 from flowq.graph.options import Failed
 from flowq.store.records import Error, Ticket
 from flowq.store.steps import Steps
+from flowq.values import codec
 
 
 class Inputs(NamedTuple):

@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import Callable
 from typing import Any
 
-from flowq import codec
 from flowq.engine.host import Host
 from flowq.errors import InvalidInput
 from flowq.graph.options import check_name
@@ -12,6 +11,7 @@ from flowq.store.records import Ticket
 from flowq.store.steps import WriteRaced
 from flowq.store.writes import Commit
 from flowq.threads import blocking
+from flowq.values import codec
 
 Update = tuple[Callable[[Any], Any], bytes]
 

@@ -10,11 +10,11 @@ from typing import Any
 
 import msgpack
 
-from flowq import codec
 from flowq.errors import UnsupportedValue
 from flowq.graph.executors import Executor
 from flowq.graph.options import Limit, Retry
 from flowq.graph.resources import Resource
+from flowq.values import codec
 
 _SHARED_KINDS = (
     *(type, types.ModuleType, functools.partial, logging.Logger, logging.LoggerAdapter, re.Pattern),

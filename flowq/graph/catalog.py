@@ -8,10 +8,10 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from flowq import codec
 from flowq.errors import InvalidWorkflow, UnsupportedValue, WorkflowChanged
 from flowq.graph.executors import Executor
 from flowq.graph.graph import Graph, WorkflowExecutor
+from flowq.values import codec
 
 _built: weakref.WeakValueDictionary[str, Graph] = weakref.WeakValueDictionary()
 _keepers: list[list[Graph]] = []

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, TypeVar
 
 from flowq.errors import InvalidInput
 from flowq.graph.executors import Executor, StandsForExecutor
-from flowq.graph.types import element_type
+from flowq.values.types import element_type
 
 T = TypeVar("T")
 Condition = Callable[[Any], bool | Awaitable[bool]]

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Unpack
 
-from flowq.codec.hints import union
 from flowq.errors import InvalidWorkflow
 from flowq.graph.cycles import Cycles
 from flowq.graph.edges import EdgeGroup, MapEdgeGroup
@@ -13,7 +12,8 @@ from flowq.graph.executors import Executor, ExecutorOptions
 from flowq.graph.handlers import Declaration
 from flowq.graph.nodes import Node, Outlet, OutputKind
 from flowq.graph.options import TelemetryOptions
-from flowq.graph.types import describe
+from flowq.values.hints import union
+from flowq.values.types import describe
 
 
 @dataclass(frozen=True)

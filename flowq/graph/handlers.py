@@ -11,7 +11,7 @@ from typing import Any, Generic, Never, overload
 from typing_extensions import TypeVar
 
 from flowq.errors import InvalidWorkflow
-from flowq.graph.type_matching import Matcher, matcher
+from flowq.values.types.matching import Matcher, matcher
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Sent = TypeVar("Sent", default=Any)

@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from typing import Any, Literal
 
-from flowq.codec.hints import alternatives, split, union
 from flowq.errors import InvalidWorkflow, UnsupportedValue
 from flowq.graph.attributes import Attributes
 from flowq.graph.edges import EdgeGroup, MapEdgeGroup
 from flowq.graph.executors import Executor
 from flowq.graph.handlers import Handler
-from flowq.graph.type_matching import Matcher
-from flowq.graph.types import describe, matcher
+from flowq.values.hints import alternatives, split, union
+from flowq.values.types import describe, matcher
+from flowq.values.types.matching import Matcher
 
 OutputKind = Literal["output", "intermediate"]
 

@@ -3,14 +3,14 @@
 from collections import Counter
 from typing import Any
 
-from flowq import codec
-from flowq.codec.hints import alternatives
 from flowq.errors import InvalidWorkflow, UnsupportedValue
 from flowq.graph.edges import FanInEdgeGroup, MapEdgeGroup
 from flowq.graph.graph import Graph, WorkflowExecutor
 from flowq.graph.nodes import Node
 from flowq.graph.options import Failed
-from flowq.graph.types import describe, element_type, may_match
+from flowq.values import codec
+from flowq.values.hints import alternatives
+from flowq.values.types import describe, element_type, may_match
 
 
 def validate(graph: Graph) -> None:

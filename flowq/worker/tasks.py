@@ -8,7 +8,7 @@ from typing import Any
 from celery import Task
 from celery.backends.base import DisabledBackend
 
-from flowq import codec, settings
+from flowq import settings
 from flowq.engine.dispatch import dispatch
 from flowq.engine.execute import execute
 from flowq.engine.host import Host, trace_of
@@ -17,6 +17,7 @@ from flowq.graph import catalog
 from flowq.graph.graph import Graph
 from flowq.store.records import Ticket
 from flowq.telemetry import celery_spans
+from flowq.values import codec
 from flowq.worker import greenlets, solo
 from flowq.worker.application import app
 from flowq.worker.intake import TICKET

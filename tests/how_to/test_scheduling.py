@@ -8,7 +8,7 @@ import sys
 import pytest
 
 import flowq
-from flowq import codec
+from flowq.values import codec
 from tests.support.fleet import eventually
 from tests.support.pages import Page
 from tests.support.shapes import alone, outputs

@@ -4,8 +4,8 @@ from functools import lru_cache
 from hashlib import blake2b
 from typing import Any
 
-from flowq.codec.annotations import identity
-from flowq.codec.wire import Tag, corrupt, pack, unpack
+from flowq.values.codec.annotations import identity
+from flowq.values.codec.format import Tag, corrupt, pack, unpack
 
 # The first bytes of msgpack's maps and arrays.
 _CONTAINERS = frozenset(bytes([first]) for first in (*range(0x80, 0xA0), *range(0xDC, 0xE0)))

@@ -8,7 +8,7 @@ from contextvars import ContextVar
 from functools import cache
 from typing import Any
 
-from flowq.codec.hints import (
+from flowq.values.hints import (
     alternatives,
     field_types,
     generic_model,

@@ -10,10 +10,10 @@ from enum import Enum, Flag
 from functools import lru_cache
 from typing import Any, TypeVar
 
-from flowq.codec.records import dataclass_kind, model_kind, named_tuple_kind
-from flowq.codec.standard import STANDARD
-from flowq.codec.wire import NATIVE, Kind, Refusal, Tag
 from flowq.errors import InvalidInput, UnreadableValue
+from flowq.values.codec.format import NATIVE, Kind, Refusal, Tag
+from flowq.values.codec.records import dataclass_kind, model_kind, named_tuple_kind
+from flowq.values.codec.standard import STANDARD
 
 T = TypeVar("T")
 

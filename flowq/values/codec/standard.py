@@ -11,8 +11,8 @@ from typing import Any
 from uuid import UUID
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
-from flowq.codec.wire import SCALARS, UNSET, Build, Kind, Refusal, Tag, Unset
 from flowq.errors import UnreadableValue
+from flowq.values.codec.format import SCALARS, UNSET, Build, Kind, Refusal, Tag, Unset
 
 _FACTORIES: dict[str, Any] = {
     factory.__name__: factory

@@ -4,11 +4,11 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
-from flowq.codec.annotations import Node, find_or_placeholder, from_node
-from flowq.codec.kinds import kind_of
-from flowq.codec.standard import STANDARD
-from flowq.codec.wire import UNSET, Build, Kind, Tag, corrupt, unpack
 from flowq.errors import UnreadableValue
+from flowq.values.codec.annotations import Node, find_or_placeholder, from_node
+from flowq.values.codec.format import UNSET, Build, Kind, Tag, corrupt, unpack
+from flowq.values.codec.kinds import kind_of
+from flowq.values.codec.standard import STANDARD
 
 
 class _Marker:

@@ -6,7 +6,7 @@ import typing
 from types import NoneType, UnionType
 from typing import Annotated, Any, ForwardRef, Literal, Never, NewType, NoReturn, TypeVar, Union
 
-from flowq.codec.kinds import is_model
+from flowq.values.codec.kinds import is_model
 
 _QUALIFIERS = frozenset({"Required", "NotRequired", "ReadOnly", "Final"})
 

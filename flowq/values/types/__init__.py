@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from flowq.codec.annotations import find_or_placeholder, from_node, to_node
-from flowq.codec.wire import corrupt, pack, unpack
-from flowq.graph.type_matching import matcher
-from flowq.graph.type_names import describe, describe_value
-from flowq.graph.type_overlap import element_type, may_match
+from flowq.values.codec.annotations import find_or_placeholder, from_node, to_node
+from flowq.values.codec.format import corrupt, pack, unpack
+from flowq.values.types.matching import matcher
+from flowq.values.types.names import describe, describe_value
+from flowq.values.types.overlap import element_type, may_match
 
 __all__ = [
     "describe",

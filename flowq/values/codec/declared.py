@@ -4,8 +4,11 @@ import inspect
 from types import NoneType
 from typing import Any
 
-from flowq.codec.classes import subclasses
-from flowq.codec.hints import (
+from flowq.errors import UnsupportedValue
+from flowq.values.codec.classes import subclasses
+from flowq.values.codec.format import MAX_DEPTH, NATIVE, Tag
+from flowq.values.codec.kinds import kind_of, not_carried
+from flowq.values.hints import (
     alternatives,
     field_types,
     is_literal,
@@ -13,9 +16,6 @@ from flowq.codec.hints import (
     is_typed_dict,
     split,
 )
-from flowq.codec.kinds import kind_of, not_carried
-from flowq.codec.wire import MAX_DEPTH, NATIVE, Tag
-from flowq.errors import UnsupportedValue
 
 _RECORDS = (Tag.DATACLASS, Tag.NAMED_TUPLE, Tag.MODEL)
 

@@ -15,13 +15,13 @@ from typing import Any
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
-from flowq.codec.hints import alternatives, field_types, is_literal, is_typed_dict, split
-from flowq.codec.kinds import is_model, kind_of
-from flowq.codec.standard import key_step
-from flowq.codec.wire import Tag
 from flowq.errors import InvalidInput, UnreadableValue
-from flowq.graph.type_matching import item_types, matcher, required_keys
-from flowq.graph.type_names import describe, describe_value
+from flowq.values.codec.format import Tag
+from flowq.values.codec.kinds import is_model, kind_of
+from flowq.values.codec.standard import key_step
+from flowq.values.hints import alternatives, field_types, is_literal, is_typed_dict, split
+from flowq.values.types.matching import item_types, matcher, required_keys
+from flowq.values.types.names import describe, describe_value
 
 _NUMBER = (int, float)
 _NOT_FINITE = ("nan", "inf", "-inf")

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from flowq.codec.classes import subclasses
-from flowq.codec.hints import (
+from flowq.values.codec.classes import subclasses
+from flowq.values.hints import (
     alternatives,
     field_types,
     generic_model,
@@ -14,7 +14,7 @@ from flowq.codec.hints import (
     split,
     union,
 )
-from flowq.graph.type_matching import PROMOTED, item_types, matcher, required_keys
+from flowq.values.types.matching import PROMOTED, item_types, matcher, required_keys
 
 _Open = tuple[tuple[Any, Any], ...]
 

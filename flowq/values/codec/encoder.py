@@ -12,11 +12,20 @@ from typing import Any
 
 import msgpack
 
-from flowq.codec.annotations import to_node
-from flowq.codec.kinds import kind_of, not_carried
-from flowq.codec.standard import index_step, key_step
-from flowq.codec.wire import MAX_BYTES, MAX_DEPTH, NATIVE, SCALARS, Kind, Refusal, Tag, pack
 from flowq.errors import UnsupportedValue
+from flowq.values.codec.annotations import to_node
+from flowq.values.codec.format import (
+    MAX_BYTES,
+    MAX_DEPTH,
+    NATIVE,
+    SCALARS,
+    Kind,
+    Refusal,
+    Tag,
+    pack,
+)
+from flowq.values.codec.kinds import kind_of, not_carried
+from flowq.values.codec.standard import index_step, key_step
 
 _FIXED_SIZE = SCALARS - {str, bytes}
 _UNORDERED = (Tag.SET, Tag.FROZENSET)

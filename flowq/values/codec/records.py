@@ -10,8 +10,8 @@ from functools import cached_property, partial
 from types import MemberDescriptorType
 from typing import Any
 
-from flowq.codec.wire import UNSET, Build, Kind, Refusal, Tag, pack, unpack
 from flowq.errors import UnreadableValue
+from flowq.values.codec.format import UNSET, Build, Kind, Refusal, Tag, pack, unpack
 
 Values = dict[str, Any]
 Defaults = dict[str, Callable[[Values], Any]]

@@ -1,0 +1,1 @@
+"""Values and their types: the codec, declared types, matching and JSON."""
