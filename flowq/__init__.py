@@ -3,7 +3,6 @@
 from typing import TYPE_CHECKING, Any
 
 from flowq.client.async_run import AsyncRun, AsyncTurn
-from flowq.client.explain import Explanation
 from flowq.client.results import WorkflowRunResult
 from flowq.client.run import Run, Turn, runs
 from flowq.engine.context import SyncWorkflowContext, WorkflowContext
@@ -29,7 +28,6 @@ from flowq.errors import (
     WorkerLost,
     WorkflowChanged,
 )
-from flowq.events import WorkflowEvent, WorkflowRunState
 from flowq.graph.edges import Case, Default
 from flowq.graph.executors import Executor, FunctionExecutor, executor
 from flowq.graph.graph import WorkflowExecutor
@@ -40,7 +38,9 @@ from flowq.local import local
 from flowq.settings import configure
 from flowq.telemetry.setup import configure_telemetry
 from flowq.values.codec import register_type
-from flowq.viz import WorkflowViz
+from flowq.views.drawing.viz import WorkflowViz
+from flowq.views.events import WorkflowEvent, WorkflowRunState
+from flowq.views.explanation import Explanation
 from flowq.workflow import Workflow, WorkflowBuilder
 
 # fmt: off

@@ -9,9 +9,9 @@ from flowq.client import waiting
 from flowq.client.async_run import AsyncRun
 from flowq.client.results import WorkflowRunResult
 from flowq.client.run import Run
+from flowq.client.submission import new_run, wrong_input
 from flowq.engine.problems import describe_error
 from flowq.errors import InvalidInput, check_seconds
-from flowq.events import WorkflowEvent
 from flowq.graph import catalog
 from flowq.graph.builder import GraphBuilder
 from flowq.graph.graph import Graph
@@ -20,13 +20,13 @@ from flowq.graph.validation import validate
 from flowq.store import Store
 from flowq.store.records import Meta
 from flowq.store.writes import Start
-from flowq.submission import new_run, wrong_input
 from flowq.telemetry import origin
 from flowq.telemetry.build_span import building
 from flowq.telemetry.setup import ensure_telemetry
 from flowq.threads import blocking
 from flowq.values import codec
-from flowq.viz import WorkflowViz
+from flowq.views.drawing.viz import WorkflowViz
+from flowq.views.events import WorkflowEvent
 
 _SESSION_IDLE_SECONDS = 7 * 86400
 

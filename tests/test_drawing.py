@@ -20,7 +20,7 @@ from flowq import (
     WorkflowExecutor,
     WorkflowViz,
 )
-from flowq.graph.drawing.sketch import PALETTE
+from flowq.views.drawing.sketch import PALETTE
 from tests.support import operated
 from tests.support.programs import program
 from tests.support.shapes import echo

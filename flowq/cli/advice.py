@@ -2,8 +2,8 @@
 
 import shlex
 
-from flowq.events import WorkflowEvent
 from flowq.values.types import describe
+from flowq.views.events import WorkflowEvent
 
 
 def to_resume(run_id: str) -> str:

@@ -7,7 +7,6 @@ from collections import defaultdict
 import click
 
 from flowq.cli.exits import Exit
-from flowq.cli.fit import misfits
 from flowq.cli.listing import matching, workflow_name, workflow_option
 from flowq.cli.lookup import load_catalog
 from flowq.cli.steering import LIVE, STOPPED
@@ -16,6 +15,7 @@ from flowq.client.run import ListedRun
 from flowq.graph.catalog import Catalog
 from flowq.store import Store
 from flowq.threads import blocking
+from flowq.views.deploy_check import misfits
 
 _AT_ONCE = 100
 _EXAMPLES = 5

@@ -9,7 +9,7 @@ import click
 from flowq.cli.lookup import find_run, find_workflow
 from flowq.cli.terminal import say
 from flowq.errors import InvalidInput
-from flowq.viz import Format, WorkflowViz
+from flowq.views.drawing.viz import Format, WorkflowViz
 
 _FORMAT_OF_SUFFIX: dict[str, Format] = {f".{each}": each for each in get_args(Format)}
 _FORMAT_OF_SUFFIX |= {".mmd": "mermaid", ".gv": "dot"}

@@ -5,16 +5,16 @@ from dataclasses import asdict
 import click
 
 from flowq import settings
-from flowq.cli import diagnosis
-from flowq.cli.diagnosis import Server
 from flowq.cli.exits import Exit
 from flowq.cli.listing import workflow_name
 from flowq.cli.terminal import coloured, count, json_option, say, say_json, table
-from flowq.client.explain import duration
 from flowq.errors import check_seconds
 from flowq.store import Store
 from flowq.store.fleet import Survey, unfit
 from flowq.threads import blocking
+from flowq.views import health as diagnosis
+from flowq.views.explanation import duration
+from flowq.views.health import Server
 
 
 async def _examine() -> tuple[dict[str, str], Server | None, Survey]:

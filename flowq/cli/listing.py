@@ -8,11 +8,11 @@ import click
 
 from flowq.cli.lookup import check_has_had_runs
 from flowq.cli.terminal import coloured, iso, json_option, say, say_json, shorten, table
-from flowq.client.explain import brief, duration
 from flowq.client.run import ListedRun
 from flowq.client.run import runs as list_runs
 from flowq.errors import RunFailed
 from flowq.store.runs import STATUSES
+from flowq.views.explanation import brief, duration
 
 workflow_option = click.option("-w", "--workflow", metavar="NAME", help="Only this workflow's.")
 

@@ -11,6 +11,7 @@ from flowq.cli import advice
 from flowq.cli.exits import Exit
 from flowq.cli.listing import run_json
 from flowq.cli.lookup import find_run
+from flowq.cli.script import trace_link
 from flowq.cli.terminal import (
     Cell,
     clock,
@@ -25,19 +26,18 @@ from flowq.cli.terminal import (
     shorten,
     table,
 )
-from flowq.cli.timeline import Row, Timeline
 from flowq.cli.values import as_text, data_of
-from flowq.client.explain import Explanation, duration, explanation_of
-from flowq.client.history import history
 from flowq.client.results import pending_requests
 from flowq.client.run import ListedRun
-from flowq.events import WorkflowEvent
-from flowq.script import trace_link
 from flowq.store import Store
 from flowq.store.records import Snapshot
 from flowq.store.runs import Report, Turn
 from flowq.threads import blocking
 from flowq.values.types import describe
+from flowq.views.events import WorkflowEvent
+from flowq.views.explanation import Explanation, duration, explanation_of
+from flowq.views.log import history
+from flowq.views.timeline import Row, Timeline
 
 # Without --all, a run of any size is shown quickly and fits a screen or two.
 _LAST_EVENTS = 20_000

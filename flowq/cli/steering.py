@@ -16,12 +16,12 @@ from flowq.cli.values import TAKES_JSON, read_json
 from flowq.client.async_run import AsyncRun
 from flowq.client.run import ListedRun, Run
 from flowq.errors import Conflict, InvalidInput, NotFound
-from flowq.events import WorkflowEvent
 from flowq.store import Store
 from flowq.threads import blocking
 from flowq.values.codec.annotations import NotLoaded
 from flowq.values.json import from_json
 from flowq.values.types import describe
+from flowq.views.events import WorkflowEvent
 
 LIVE = ("running", "paused", "idle")
 STOPPED = ("failed", "cancelled")

@@ -6,13 +6,13 @@ import click
 
 from flowq.cli.exits import Exit
 from flowq.cli.lookup import find_workflow
+from flowq.cli.script import trace_link
 from flowq.cli.terminal import json_option, say, say_json, say_lines
 from flowq.cli.values import TAKES_JSON, as_text, read_json
 from flowq.client.run import Run
 from flowq.errors import ResultTimeout, RunCancelled, RunFailed, check_seconds
-from flowq.events import WorkflowRunState
-from flowq.script import trace_link
 from flowq.values.json import from_json, to_json
+from flowq.views.events import WorkflowRunState
 
 
 @click.command(context_settings=TAKES_JSON)

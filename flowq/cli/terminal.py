@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from flowq.printable import printable
+from flowq.views.text import printable
 
 if TYPE_CHECKING:
     from rich.console import Console

@@ -9,8 +9,8 @@ import click
 
 from flowq.cli.terminal import shorten
 from flowq.errors import InvalidInput, UnreadableValue
-from flowq.events import WorkflowEvent
 from flowq.values.json import to_json
+from flowq.views.events import WorkflowEvent
 
 # So that the JSON `-5` is not taken for an option.
 TAKES_JSON = {"ignore_unknown_options": True}

@@ -24,10 +24,10 @@ from flowq.cli.terminal import (
     shorten,
 )
 from flowq.cli.values import as_text, data_of
-from flowq.client.explain import brief
 from flowq.client.run import Run
-from flowq.events import WorkflowEvent
-from flowq.printable import printable
+from flowq.views.events import WorkflowEvent
+from flowq.views.explanation import brief
+from flowq.views.text import printable
 
 _LONGEST_VALUE = 300
 _WORD_FOR_STATE = {

@@ -7,19 +7,19 @@ from contextlib import suppress
 from typing import Any
 
 from flowq.client import results, waiting
-from flowq.client.explain import Explanation, explain
 from flowq.client.results import WorkflowRunResult
+from flowq.client.submission import wrong_input
 from flowq.errors import InvalidInput, ResultTimeout, Unavailable, check_seconds
-from flowq.events import STATE_OF_STATUS, WorkflowEvent, WorkflowRunState
 from flowq.graph.options import check_name
 from flowq.store import Store
 from flowq.store.records import Meta, Snapshot
 from flowq.store.runs import Report
-from flowq.submission import wrong_input
 from flowq.telemetry.origin import Origin
 from flowq.threads import blocking
 from flowq.values import codec
 from flowq.values.types import describe, describe_value, load_type, matcher
+from flowq.views.events import STATE_OF_STATUS, WorkflowEvent, WorkflowRunState
+from flowq.views.explanation import Explanation, explain
 
 _LAST_LOOK_SECONDS = 1
 

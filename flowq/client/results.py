@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 from typing import Any
 
-from flowq.client.history import history
 from flowq.errors import RunCancelled
-from flowq.events import STATE_OF_STATUS, WorkflowEvent, WorkflowRunState, failure
 from flowq.store import Store
 from flowq.store.records import Entry
 from flowq.store.runs import Report
 from flowq.threads import blocking
 from flowq.values import codec
+from flowq.views.events import STATE_OF_STATUS, WorkflowEvent, WorkflowRunState, failure
+from flowq.views.log import history
 
 
 class WorkflowRunResult:

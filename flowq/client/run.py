@@ -6,14 +6,14 @@ from datetime import UTC, datetime
 from typing import Any
 
 from flowq.client.async_run import AsyncRun, AsyncTurn, state_of
-from flowq.client.explain import Explanation
 from flowq.client.results import WorkflowRunResult
 from flowq.errors import InvalidInput, NewerFormat, NotFound, check_count
-from flowq.events import STATE_OF_STATUS, WorkflowEvent, WorkflowRunState, failure
 from flowq.store import Store
 from flowq.store.records import Meta, Snapshot
 from flowq.store.runs import STATUSES
 from flowq.threads import blocking
+from flowq.views.events import STATE_OF_STATUS, WorkflowEvent, WorkflowRunState, failure
+from flowq.views.explanation import Explanation
 
 
 class _Outcome:

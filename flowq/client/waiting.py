@@ -6,16 +6,16 @@ import weakref
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import TypeVar
 
-from flowq.client.explain import how_to_serve
 from flowq.client.results import WorkflowRunResult, result_of
 from flowq.errors import Unavailable
-from flowq.events import WorkflowEvent
 from flowq.store import Store
 from flowq.store.inbox import Letter, Mailbox
 from flowq.store.records import Entry, Meta, Snapshot
 from flowq.store.runs import Report
 from flowq.store.wire import Refused
 from flowq.store.writes import Start
+from flowq.views.events import WorkflowEvent
+from flowq.views.explanation import how_to_serve
 
 T = TypeVar("T")
 

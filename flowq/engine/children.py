@@ -2,11 +2,11 @@
 
 from typing import Any
 
+from flowq.client.submission import child_run_id, new_run
 from flowq.errors import NotFound, RunCancelled, RunFailed
 from flowq.graph.graph import Graph
 from flowq.store import Store
 from flowq.store.records import Ticket
-from flowq.submission import child_run_id, new_run
 from flowq.telemetry.origin import Origin, mint_child
 from flowq.telemetry.spans import ExecutorSpan, RunTrace
 from flowq.values import codec

@@ -9,12 +9,12 @@ from flowq.engine.host import Host
 from flowq.engine.outbox import NO_DEFAULT, Outbox
 from flowq.engine.state import SharedState
 from flowq.errors import Conflict, InvalidInput
-from flowq.events import ENGINE_EVENTS, WorkflowEvent
 from flowq.graph.handlers import DeclaresTypes, Sent, Yielded
 from flowq.graph.nodes import Node
 from flowq.graph.options import check_name
 from flowq.store.records import Ticket
 from flowq.values import codec
+from flowq.views.events import ENGINE_EVENTS, WorkflowEvent
 
 T = TypeVar("T")
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from typing import Any, NamedTuple
 
+from flowq.client.submission import step_for
 from flowq.engine.host import Host, changed, trace_of
 from flowq.engine.problems import describe_error, log_failure
 from flowq.errors import TooManyIterations
@@ -14,7 +15,6 @@ from flowq.graph.nodes import Outlet
 from flowq.store.records import Error, Ticket
 from flowq.store.steps import LeaseLost
 from flowq.store.writes import Commit, NewStep, paginate
-from flowq.submission import step_for
 from flowq.telemetry import metrics, spans
 from flowq.telemetry.spans import RunTrace
 from flowq.values import codec

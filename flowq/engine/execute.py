@@ -11,7 +11,6 @@ from flowq.engine.host import Host, changed, trace_of
 from flowq.engine.outbox import Outbox
 from flowq.engine.problems import describe_error, log_failure
 from flowq.errors import InvalidInput, RunCancelled, WorkflowChanged
-from flowq.events import recording
 from flowq.graph.graph import Graph, WorkflowExecutor
 from flowq.graph.handlers import Handler
 from flowq.graph.nodes import Node
@@ -22,6 +21,7 @@ from flowq.store.steps import LeaseLost
 from flowq.telemetry import metrics
 from flowq.telemetry.spans import ExecutorSpan
 from flowq.values.types import describe_value
+from flowq.views.events import recording
 
 logger = logging.getLogger("flowq.engine")
 

@@ -5,18 +5,18 @@ import time
 from types import CoroutineType
 from typing import Any
 
+from flowq.client.submission import step_for
 from flowq.errors import InvalidInput, check_seconds
-from flowq.events import recording
 from flowq.graph.edges import MapEdgeGroup
 from flowq.graph.graph import Graph
 from flowq.graph.nodes import Node, OutputKind
 from flowq.graph.options import DEFAULT_QUEUE, check_name
 from flowq.store.records import Ticket
 from flowq.store.writes import Commit, NewRequest, NewStep, group_site
-from flowq.submission import step_for
 from flowq.telemetry.spans import ExecutorSpan
 from flowq.values import codec
 from flowq.values.types import describe, describe_value, dump_type, element_type, matcher, may_match
+from flowq.views.events import recording
 
 MOST_DELIVERIES = 10_000
 _SMALL_BYTES = 32 * 1024

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from flowq.graph.drawing.sketch import INK, PALETTE, Arrow, Form, Sketch
+from flowq.views.drawing.sketch import INK, PALETTE, Arrow, Form, Sketch
 
 _BRACKETS: dict[Form, tuple[str, str]] = {
     "executor": ("(", ")"),

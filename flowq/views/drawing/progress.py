@@ -3,14 +3,14 @@
 from collections import Counter
 from contextlib import suppress
 
-from flowq.client.explain import Kind, half_filled_joins, waits_of
-from flowq.client.history import history
+from flowq.client.submission import child_run_id
 from flowq.errors import NotFound
-from flowq.graph.drawing.sketch import Look, Progress
 from flowq.graph.graph import Graph, WorkflowExecutor
 from flowq.store import Store
 from flowq.store.records import Snapshot
-from flowq.submission import child_run_id
+from flowq.views.drawing.sketch import Look, Progress
+from flowq.views.explanation import Kind, half_filled_joins, waits_of
+from flowq.views.log import history
 
 # Of several at one executor, the last here is shown.
 _MARKS: dict[Kind, tuple[Look, str]] = {

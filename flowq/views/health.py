@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from flowq.client.explain import duration, how_to_serve
 from flowq.store.fleet import QueueState, Survey, unfit
+from flowq.views.explanation import duration, how_to_serve
 
 Finding = tuple[Literal["problem", "warning"], str]
 

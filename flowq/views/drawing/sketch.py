@@ -9,7 +9,7 @@ from flowq.graph.edges import EdgeGroup, FanInEdgeGroup, MapEdgeGroup, SwitchCas
 from flowq.graph.graph import Graph, WorkflowExecutor
 from flowq.graph.nodes import Node
 from flowq.graph.options import DEFAULT_QUEUE
-from flowq.printable import printable
+from flowq.views.text import printable
 
 Form = Literal["executor", "start", "mapper", "workflow", "join", "choice"]
 Look = Literal["plain", "unreached", "done", "running", "waiting", "failed"]

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from flowq.graph.drawing.sketch import INK, PALETTE, Arrow, Form, Shape, Sketch
+from flowq.views.drawing.sketch import INK, PALETTE, Arrow, Form, Shape, Sketch
 
 _FORMS: dict[Form, str] = {
     "executor": 'shape=box, style="filled,rounded"',

@@ -9,11 +9,11 @@ from typing import Literal
 
 from flowq.errors import NotFound
 from flowq.graph.options import DEFAULT_QUEUE
-from flowq.printable import printable
 from flowq.store import Store
 from flowq.store.fleet import Survey
 from flowq.store.keys import unescape
 from flowq.store.records import Snapshot, Step
+from flowq.views.text import printable
 
 Kind = Literal[
     "running", "queued", "no_worker", "lane", "join", "map", "person", "timer", "retry", "limit",

@@ -7,15 +7,15 @@ from pathlib import Path
 from typing import Any, Literal, get_args
 
 from flowq.client.async_run import AsyncRun
-from flowq.client.progress import progress_of
 from flowq.client.run import Run
 from flowq.errors import FlowqError, InvalidInput
-from flowq.graph.drawing.dot import to_dot
-from flowq.graph.drawing.mermaid import to_mermaid
-from flowq.graph.drawing.sketch import Progress, Sketch
 from flowq.graph.graph import Graph
 from flowq.store import Store
 from flowq.threads import blocking
+from flowq.views.drawing.dot import to_dot
+from flowq.views.drawing.mermaid import to_mermaid
+from flowq.views.drawing.progress import progress_of
+from flowq.views.drawing.sketch import Progress, Sketch
 
 Format = Literal["svg", "png", "pdf", "dot", "mermaid"]
 

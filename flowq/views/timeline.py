@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from flowq.client.explain import brief
-from flowq.events import WorkflowEvent
+from flowq.views.events import WorkflowEvent
+from flowq.views.explanation import brief
 
 _HALTS = {"IDLE_WITH_PENDING_REQUESTS": "paused", "CANCELLED": "cancelled", "FAILED": "failed"}
 

@@ -2,10 +2,10 @@
 
 from collections.abc import AsyncIterator
 
-from flowq.events import WorkflowEvent
 from flowq.store import Store
 from flowq.store.records import Entry
 from flowq.store.refusals import refusal_error
+from flowq.views.events import WorkflowEvent
 
 
 async def history(store: Store, run_id: str, wanted: range) -> AsyncIterator[WorkflowEvent]:
