@@ -66,13 +66,13 @@ __all__ = [  # noqa: RUF022 (grouped by use)
 # fmt: on
 
 if TYPE_CHECKING:
-    from flowq.worker import app
+    from flowq.worker.celery import app
 else:
 
     def __getattr__(name: str) -> Any:
         # A program that only submits runs need not load Celery.
         if name == "app":
-            from flowq.worker import app
+            from flowq.worker.celery import app
 
             return app
         raise AttributeError(f"module 'flowq' has no attribute {name!r}")

@@ -17,7 +17,7 @@ from flowq.graph import catalog
 _START_SECONDS = 10
 
 # The shell's standard input closes when this process ends, however it ends. Ctrl-C is left to us.
-_KEEPER = """
+_SUPERVISOR = """
 trap '' INT HUP TERM
 folder=$1; shift
 "$@" </dev/null & server=$!
@@ -38,19 +38,19 @@ def private_redis() -> Iterator[str]:
         )
     with ExitStack() as started:
         folder = Path(tempfile.mkdtemp(prefix="flowq-"))
-        started.callback(shutil.rmtree, folder, ignore_errors=True)  # if the keeper never starts
+        started.callback(shutil.rmtree, folder, ignore_errors=True)  # if the shell never starts
         path, log = folder / "redis.sock", folder / "redis.log"
         options = ["--port", "0", "--unixsocket", str(path), "--save", "", "--dir", str(folder)]
         with log.open("w") as output:
-            keeper = subprocess.Popen(
-                ["/bin/sh", "-c", _KEEPER, "flowq-redis", folder, server, *options],
+            shell = subprocess.Popen(
+                ["/bin/sh", "-c", _SUPERVISOR, "flowq-redis", folder, server, *options],
                 stdin=subprocess.PIPE,
                 stdout=output,
                 stderr=output,
                 start_new_session=True,
             )
         # A line rather than the end of input, since a forked child may hold the pipe open too.
-        started.callback(keeper.communicate, b"\n")
+        started.callback(shell.communicate, b"\n")
         deadline = time.monotonic() + _START_SECONDS
         while not _is_listening(path):
             if time.monotonic() > deadline:
@@ -77,7 +77,7 @@ def local() -> Iterator[None]:
     with private_redis() as url:
         settings.use(replace(outer, redis_url=url, private=True))
         try:
-            from flowq.worker.embedded import embedded_worker
+            from flowq.worker.celery.embedded import embedded_worker
 
             with embedded_worker():
                 yield

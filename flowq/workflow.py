@@ -84,7 +84,7 @@ class Workflow(Graph):
 
         With no message, it takes the result of the task before it.
         """
-        from flowq.worker.tasks import submission_signature
+        from flowq.worker.celery.tasks import submission_signature
 
         return submission_signature(self, *map(self._encode, message))
 

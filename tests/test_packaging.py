@@ -96,14 +96,14 @@ def test_a_users_code_passes_strict_mypy_and_its_mistakes_do_not(from_a_wheel, t
 
 SLOW_FIRST_IMPORT = """
 import sys, time
-import flowq, flowq.store.wire
+import flowq, flowq.store.connection
 
 class SlowDisk:
     def find_spec(self, name, *_):
         if name == "redis":
-            time.sleep(flowq.store.wire._CONNECT_SECONDS + 0.1)
+            time.sleep(flowq.store.connection._CONNECT_SECONDS + 0.1)
 
-flowq.store.wire._CONNECT_SECONDS = 2
+flowq.store.connection._CONNECT_SECONDS = 2
 sys.meta_path.insert(0, SlowDisk())
 print(flowq.runs())
 """

@@ -9,9 +9,9 @@ from pydantic import BaseModel
 from flowq.agents.client import ChatClient, ChatOptions, layers
 from flowq.agents.messages import AgentResponse, Message, Prompt, as_messages
 from flowq.agents.stream import AgentStream
+from flowq.agents.tool_loop import Listener, NoStep, Step, ToolLoop
 from flowq.agents.tools import Tool
 from flowq.agents.traced import OpenTelemetryChatClient, describe_answer, describe_request
-from flowq.agents.turn import Listener, NoStep, Step, Turn
 from flowq.errors import InvalidInput, check_count
 from flowq.telemetry.genai import recording
 
@@ -112,7 +112,7 @@ class Agent:
         if self.instructions:
             messages = [Message("system", self.instructions), *messages]
         telemetry = self._traced.telemetry
-        turn = Turn(
+        turn = ToolLoop(
             author=self.name,
             client=self.client,
             telemetry=telemetry,

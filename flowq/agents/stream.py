@@ -5,7 +5,7 @@ from collections.abc import AsyncGenerator, Callable, Coroutine
 from typing import Any
 
 from flowq.agents.messages import AgentResponse, AgentResponseUpdate
-from flowq.agents.turn import Listener
+from flowq.agents.tool_loop import Listener
 from flowq.errors import Conflict
 
 

@@ -6,13 +6,13 @@ from collections.abc import Collection
 from contextlib import redirect_stdout
 
 from flowq.client.async_run import AsyncRun
-from flowq.discovery import configured_modules, import_workflows
 from flowq.errors import NotFound
 from flowq.graph.catalog import Catalog
 from flowq.store import Store
 from flowq.store.records import Snapshot
 from flowq.store.runs import STATUSES
 from flowq.threads import blocking
+from flowq.worker.discovery import configured_modules, import_workflows
 from flowq.workflow import Workflow
 
 _RUNS_TO_COMPARE = 1000

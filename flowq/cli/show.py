@@ -31,7 +31,7 @@ from flowq.client.results import pending_requests
 from flowq.client.run import ListedRun
 from flowq.store import Store
 from flowq.store.records import Snapshot
-from flowq.store.runs import Report, Turn
+from flowq.store.runs import Report, TurnRange
 from flowq.threads import blocking
 from flowq.values.types import describe
 from flowq.views.events import WorkflowEvent
@@ -68,7 +68,7 @@ async def _investigate(snapshot: Snapshot, in_full: bool) -> _Findings:
     rows = timeline.rows()
     shown = rows if in_full else rows[-_LAST_ROWS:]
     wanted = range(snapshot.outputs)[0 if in_full else -_LAST_OUTPUTS :]
-    outputs = await store.runs.outputs(run_id, Report(snapshot, None, Turn()), wanted)
+    outputs = await store.runs.outputs(run_id, Report(snapshot, None, TurnRange()), wanted)
     return _Findings(
         ListedRun(snapshot),
         await store.runs.parent(run_id),

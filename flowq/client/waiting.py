@@ -9,10 +9,10 @@ from typing import TypeVar
 from flowq.client.results import WorkflowRunResult, result_of
 from flowq.errors import Unavailable
 from flowq.store import Store
+from flowq.store.connection import Refused
 from flowq.store.inbox import Letter, Mailbox
 from flowq.store.records import Entry, Meta, Snapshot
 from flowq.store.runs import Report
-from flowq.store.wire import Refused
 from flowq.store.writes import Start
 from flowq.views.events import WorkflowEvent
 from flowq.views.explanation import how_to_serve

@@ -5,8 +5,8 @@ from collections.abc import Awaitable, Callable, Coroutine
 from functools import cached_property
 from typing import Any, TypeVar
 
-from flowq.engine.host import Host
 from flowq.engine.outbox import NO_DEFAULT, Outbox
+from flowq.engine.runtime import Runtime
 from flowq.engine.state import SharedState
 from flowq.errors import Conflict, InvalidInput
 from flowq.graph.handlers import DeclaresTypes, Sent, Yielded
@@ -28,8 +28,8 @@ async def _done(result: T) -> T:
 class Context(DeclaresTypes[Sent, Yielded]):
     """What the two contexts share. Nothing but live events leaves before the step commits."""
 
-    def __init__(self, host: Host, ticket: Ticket, node: Node, outbox: Outbox) -> None:
-        self._host = host
+    def __init__(self, runtime: Runtime, ticket: Ticket, node: Node, outbox: Outbox) -> None:
+        self._runtime = runtime
         self._ticket = ticket
         self._node = node
         self._outbox: Outbox | None = outbox
@@ -90,7 +90,7 @@ class Context(DeclaresTypes[Sent, Yielded]):
 
     def _shared(self) -> SharedState:
         self._open()
-        self._state = self._state or SharedState(self._host, self._ticket)
+        self._state = self._state or SharedState(self._runtime, self._ticket)
         return self._state
 
     def _close(self) -> SharedState | None:
@@ -108,7 +108,7 @@ class Context(DeclaresTypes[Sent, Yielded]):
         return codec.encode(event.data, "event.data")
 
     async def _emit(self, kind: str, payload: bytes) -> None:
-        stored = self._host.store.steps.emit(self._ticket, kind, payload)
+        stored = self._runtime.store.steps.emit(self._ticket, kind, payload)
         self._events_sent += 1
         # Yielding once lets it leave. Waiting now and then holds back a handler that outruns Redis.
         await (asyncio.sleep(0) if self._events_sent % _EVENTS_IN_FLIGHT else stored)
@@ -159,12 +159,12 @@ class WorkflowContext(Context[Sent, Yielded]):
             return codec.decode(journal[key])  # type: ignore[no-any-return]
         result = await call()
         journal[key] = codec.encode(result, "result")
-        await self._host.store.steps.remember(self._ticket, key, journal[key])
+        await self._runtime.store.steps.remember(self._ticket, key, journal[key])
         return result
 
     @cached_property
     def _journal(self) -> asyncio.Future[dict[str, bytes]]:
-        return asyncio.ensure_future(self._host.store.steps.journal(self._ticket))
+        return asyncio.ensure_future(self._runtime.store.steps.journal(self._ticket))
 
 
 class SyncWorkflowContext(Context[Sent, Yielded]):
@@ -180,7 +180,9 @@ class SyncWorkflowContext(Context[Sent, Yielded]):
 
     def add_event(self, event: WorkflowEvent) -> None:
         payload = self._encode_event(event)
-        asyncio.run_coroutine_threadsafe(self._emit(event.type, payload), self._host.loop).result()
+        asyncio.run_coroutine_threadsafe(
+            self._emit(event.type, payload), self._runtime.loop
+        ).result()
 
     def request_info(
         self,

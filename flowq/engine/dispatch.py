@@ -6,8 +6,8 @@ from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 from flowq.client.submission import step_for
-from flowq.engine.host import Host, changed, trace_of
 from flowq.engine.problems import describe_error, log_failure
+from flowq.engine.runtime import Runtime, changed, trace_of
 from flowq.errors import TooManyIterations
 from flowq.graph.edges import FanInEdgeGroup, MapEdgeGroup
 from flowq.graph.graph import Graph
@@ -28,8 +28,8 @@ class Route(NamedTuple):
     message: Any = None
 
 
-async def dispatch(host: Host, ticket: Ticket) -> None:
-    await _Dispatch(host, ticket).run()
+async def dispatch(runtime: Runtime, ticket: Ticket) -> None:
+    await _Dispatch(runtime, ticket).run()
 
 
 class _Dispatch:
@@ -38,14 +38,14 @@ class _Dispatch:
     _routing: int | None = None
     """The index of the message in hand."""
 
-    def __init__(self, host: Host, ticket: Ticket) -> None:
-        self._host = host
+    def __init__(self, runtime: Runtime, ticket: Ticket) -> None:
+        self._runtime = runtime
         self._ticket = ticket
         self._source = ticket.step.executor_id
         self._began = self._ended = time.time_ns()
 
     async def run(self) -> None:
-        steps, ticket = self._host.store.steps, self._ticket
+        steps, ticket = self._runtime.store.steps, self._ticket
         try:
             outlet = self._outlet = self._find_outlet()
             routes = await self._route(outlet)
@@ -55,7 +55,7 @@ class _Dispatch:
         except LeaseLost:
             return
         except BaseException as error:
-            if self._host.is_closing or isinstance(error, GeneratorExit):
+            if self._runtime.is_closing or isinstance(error, GeneratorExit):
                 raise
             problem, self._ended = describe_error(error), time.time_ns()
             if await steps.fail(ticket, problem, culprit=self._routing):
@@ -66,7 +66,7 @@ class _Dispatch:
             self._report(routes, joined, None)
 
     def _find_outlet(self) -> Outlet:
-        self._graph = self._host.graph_of(self._ticket.meta)
+        self._graph = self._runtime.graph_of(self._ticket.meta)
         node = self._graph.nodes.get(self._source)
         outlet = node.outlets.get(self._ticket.step.group_id or "") if node else None
         if outlet is None:
@@ -79,7 +79,7 @@ class _Dispatch:
         # The sender has checked the types, so most messages pass through unread.
         is_read = group.reads_messages or not all(fits for _, fits in notes)
         payloads = (
-            await self._host.store.steps.payloads(self._ticket, step.values) if is_read else ()
+            await self._runtime.store.steps.payloads(self._ticket, step.values) if is_read else ()
         )
         routes = []
         for i, (target_id, fits) in enumerate(notes):

@@ -7,9 +7,9 @@ import time
 from flowq.engine import children, inputs
 from flowq.engine.context import Context, SyncWorkflowContext, WorkflowContext
 from flowq.engine.handler_call import HandlerCall
-from flowq.engine.host import Host, changed, trace_of
 from flowq.engine.outbox import Outbox
 from flowq.engine.problems import describe_error, log_failure
+from flowq.engine.runtime import Runtime, changed, trace_of
 from flowq.errors import InvalidInput, RunCancelled, WorkflowChanged
 from flowq.graph.graph import Graph, WorkflowExecutor
 from flowq.graph.handlers import Handler
@@ -30,14 +30,14 @@ _RATE_MARGIN, _WIDEST_MARGIN_SECONDS = 0.05, 0.25
 _NO_INPUTS = inputs.Inputs((), [], ())
 
 
-async def execute(host: Host, ticket: Ticket) -> None:
+async def execute(runtime: Runtime, ticket: Ticket) -> None:
     meters = metrics.current()
     if meters is None:
-        await Attempt(host, ticket).run()
+        await Attempt(runtime, ticket).run()
         return
     workflow, executor, began = ticket.meta.workflow, ticket.step.executor_id, time.monotonic()
     meters.step_started(workflow)
-    attempt, outcome = Attempt(host, ticket), "stale"
+    attempt, outcome = Attempt(runtime, ticket), "stale"
     try:
         outcome = await attempt.run()
     finally:
@@ -58,9 +58,9 @@ class Attempt:
     _inputs = _NO_INPUTS
     _call: HandlerCall | None = None
 
-    def __init__(self, host: Host, ticket: Ticket) -> None:
+    def __init__(self, runtime: Runtime, ticket: Ticket) -> None:
         self.ticket = ticket
-        self._host = host
+        self._runtime = runtime
         self._task = asyncio.current_task()
         self._trace = trace_of(ticket)
         self._began = time.time_ns() if self._trace else 0
@@ -75,8 +75,8 @@ class Attempt:
             logger.warning("%s Its work is discarded.", error)
             return "stale"
         except BaseException as raised:
-            is_collected = asyncio.current_task(self._host.loop) is not self._task
-            if self._host.is_closing or is_collected:
+            is_collected = asyncio.current_task(self._runtime.loop) is not self._task
+            if self._runtime.is_closing or is_collected:
                 problem = describe_error(raised)
                 raise
             error_or_cause = self._call.explain(raised) if self._call else raised
@@ -88,14 +88,14 @@ class Attempt:
                 self._span.end(problem)
 
     async def _attempt(self) -> str:
-        host, ticket, step = self._host, self.ticket, self.ticket.step
-        graph = host.graph_of(ticket.meta)
+        runtime, ticket, step = self._runtime, self.ticket, self.ticket.step
+        graph = runtime.graph_of(ticket.meta)
         node = self._node = graph.nodes.get(step.executor_id)
         if node is None:
             raise changed(f"Workflow {graph.name!r} has no executor {step.executor_id!r}.")
         if (step.role == "item") != (node.map is not None):
             raise changed(f"{node.id!r} has become a mapper, or is one no longer.")
-        self._inputs = await inputs.load(host.store.steps, ticket)
+        self._inputs = await inputs.load(runtime.store.steps, ticket)
         handler = node.handler_for(self._inputs.arguments)
         if handler is None:
             raise self._no_handler(node)
@@ -105,7 +105,7 @@ class Attempt:
                 return "waiting"
             if ticket.is_recorded:
                 given = recording(self._inputs.payloads, as_list=step.role in ("join", "collector"))
-                host.store.steps.emit(ticket, "executor_invoked", given, ticket.lease[1])
+                runtime.store.steps.emit(ticket, "executor_invoked", given, ticket.lease[1])
         self._begin_span()
         outbox = Outbox(graph, node, ticket, self._span)
         if isinstance(node.executor, WorkflowExecutor):
@@ -144,10 +144,10 @@ class Attempt:
             count, seconds = limit.starts_per_window()
             seconds += min(seconds * _RATE_MARGIN, _WIDEST_MARGIN_SECONDS)
             wanted.append((bucket(limit.name, key), limit.concurrency or 0, count, seconds * 1000))
-        return await self._host.store.steps.acquire(self.ticket, wanted)
+        return await self._runtime.store.steps.acquire(self.ticket, wanted)
 
     async def _run_child(self, child: Graph, outbox: Outbox) -> str:
-        store, ticket = self._host.store, self.ticket
+        store, ticket = self._runtime.store, self.ticket
         outputs = await children.outputs(store, ticket) if ticket.step.child_has_ended else None
         if outputs is None:
             await children.start(store, ticket, child, self._inputs.arguments[0], self._span)
@@ -158,23 +158,23 @@ class Attempt:
         return "completed"
 
     async def _handle(self, node: Node, handler: Handler, outbox: Outbox) -> None:
-        host, ticket, arguments = self._host, self.ticket, self._inputs.arguments
+        runtime, ticket, arguments = self._runtime, self.ticket, self._inputs.arguments
         before = executor = None
         if node.attributes:
             if ticket.attributes is not None:
-                [before] = await host.store.steps.payloads(ticket, [ticket.attributes])
+                [before] = await runtime.store.steps.payloads(ticket, [ticket.attributes])
             executor = node.attributes.restore(before)
         if handler.is_method:
             arguments = (executor, *arguments)
         context: Context | None = None
         if handler.wants_context:
             kind = WorkflowContext if handler.is_async else SyncWorkflowContext
-            context = kind(host, ticket, node, outbox)
+            context = kind(runtime, ticket, node, outbox)
             arguments = (*arguments, context)
 
-        self._call = HandlerCall(host, self, handler, node.policy.timeout)
+        self._call = HandlerCall(runtime, self, handler, node.policy.timeout)
         try:
-            async with host.loop_scope():
+            async with runtime.loop_scope():
                 returned = await self._call.make(arguments)
         finally:
             state = context._close() if context else None
@@ -188,8 +188,10 @@ class Attempt:
                 commit["attributes"] = after or node.attributes.UNCHANGED
         if state:
             await state.commit(commit)
-        elif not (host.courier and outbox.is_simple() and host.courier(commit)):
-            await host.store.steps.commit(ticket, commit)
+        elif not (
+            runtime.delegate_commit and outbox.is_simple() and runtime.delegate_commit(commit)
+        ):
+            await runtime.store.steps.commit(ticket, commit)
 
     def retry_delay(self, error: BaseException) -> float | None:
         if self._node is None or isinstance(error, WorkflowChanged):
@@ -200,7 +202,7 @@ class Attempt:
         await self._fail(cause, describe_error(cause))
 
     async def _fail(self, error: BaseException, problem: Error) -> str:
-        steps, ticket = self._host.store.steps, self.ticket
+        steps, ticket = self._runtime.store.steps, self.ticket
         if self._span:
             self._span.stop()
         if self._call and error is self._call.interruption and isinstance(error, RunCancelled):

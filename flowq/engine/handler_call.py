@@ -5,7 +5,7 @@ import inspect
 import time
 from typing import Any, Protocol
 
-from flowq.engine.host import Host
+from flowq.engine.runtime import Runtime
 from flowq.errors import RunCancelled, StepTimeout
 from flowq.graph.handlers import Handler
 from flowq.store.records import Ticket
@@ -28,29 +28,29 @@ class HandlerCall:
     _abandonment: asyncio.Task[None] | None = None
 
     def __init__(
-        self, host: Host, attempt: _Attempt, handler: Handler, timeout: float | None
+        self, runtime: Runtime, attempt: _Attempt, handler: Handler, timeout: float | None
     ) -> None:
         self.ticket = attempt.ticket
-        self._host = host
+        self._runtime = runtime
         self._attempt = attempt
         self._handler = handler
         self._timeout = timeout
-        self._task = asyncio.current_task(host.loop)
+        self._task = asyncio.current_task(runtime.loop)
 
     async def make(self, arguments: tuple[Any, ...]) -> Any:
-        host, handler, timer = self._host, self._handler, None
-        host.handling[self._task] = self
+        runtime, handler, timer = self._runtime, self._handler, None
+        runtime.handling[self._task] = self
         if self._timeout is not None:
             self.deadline = time.monotonic() + self._timeout
-            timer = host.loop.call_later(self._timeout, self._interrupt, self._timed_out())
-            host.on_deadline(self.deadline)
+            timer = runtime.loop.call_later(self._timeout, self._interrupt, self._timed_out())
+            runtime.on_deadline(self.deadline)
         try:
             if handler.is_async:
                 returned = await handler.function(*arguments)
             else:
                 returned = await self._in_thread(arguments)
         finally:
-            del host.handling[self._task]
+            del runtime.handling[self._task]
             del self._attempt  # which holds this, and a cycle would wait for the collector
             if timer:
                 timer.cancel()
@@ -59,7 +59,7 @@ class HandlerCall:
         return returned
 
     async def _in_thread(self, arguments: tuple[Any, ...]) -> Any:
-        scope = self._host.thread_scope()
+        scope = self._runtime.thread_scope()
 
         def call() -> Any:
             with scope:
@@ -81,13 +81,13 @@ class HandlerCall:
             self._interrupt(RunCancelled("The run was cancelled."))
 
     def _is_running(self) -> bool:
-        return self._host.handling.get(self._task) is self
+        return self._runtime.handling.get(self._task) is self
 
     def _interrupt(self, cause: Exception) -> None:
         if self.interruption is None and self._is_running() and self._task:
             self.interruption = cause
             self._task.cancel()
-            self._host.loop.call_later(_GRACE_SECONDS, self._abandon, cause)
+            self._runtime.loop.call_later(_GRACE_SECONDS, self._abandon, cause)
 
     def _abandon(self, cause: Exception) -> None:
         if self._is_running():

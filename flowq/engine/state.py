@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 from typing import Any
 
-from flowq.engine.host import Host
+from flowq.engine.runtime import Runtime
 from flowq.errors import InvalidInput
 from flowq.graph.options import check_name
 from flowq.store.records import Ticket
@@ -27,8 +27,8 @@ def _updated(key: str, payload: bytes | None, updates: list[Update]) -> bytes | 
 
 
 class SharedState:
-    def __init__(self, host: Host, ticket: Ticket) -> None:
-        self._host = host
+    def __init__(self, runtime: Runtime, ticket: Ticket) -> None:
+        self._runtime = runtime
         self._ticket = ticket
         self._read: dict[str, tuple[bytes | None, int]] = {}
         self._written: dict[str, bytes] = {}
@@ -44,7 +44,7 @@ class SharedState:
         return default if payload is None else codec.decode(payload)
 
     async def _fetch_aside(self, key: str) -> tuple[bytes | None, int]:
-        return await self._host.side_store.steps.shared_state(self._ticket.run, key)
+        return await self._runtime.side_store.steps.shared_state(self._ticket.run, key)
 
     def set(self, key: str, value: Any) -> None:
         self._written[key] = _encode(check_name("A state key", key), value)
@@ -63,7 +63,7 @@ class SharedState:
 
     async def commit(self, commit: Commit) -> None:
         """Commit the step with its writes, applying each update to the latest value."""
-        steps, ticket = self._host.store.steps, self._ticket
+        steps, ticket = self._runtime.store.steps, self._ticket
         writes = commit["writes"] = [
             (key, payload, self._read[key][1] if key in self._read else False)
             for key, payload in self._written.items()
@@ -72,7 +72,7 @@ class SharedState:
             await steps.commit(ticket, commit)
             return
         # Steps in this process take turns, so that they only ever race with other processes.
-        async with self._host.update_locks.setdefault(ticket.run, asyncio.Lock()):
+        async with self._runtime.update_locks.setdefault(ticket.run, asyncio.Lock()):
             while True:
                 commit["writes"] = writes + [await self._apply(key) for key in self._updates]
                 try:
@@ -83,5 +83,5 @@ class SharedState:
                         raise
 
     async def _apply(self, key: str) -> tuple[str, bytes, int]:
-        payload, version = await self._host.store.steps.shared_state(self._ticket.run, key)
+        payload, version = await self._runtime.store.steps.shared_state(self._ticket.run, key)
         return key, _updated(key, payload, self._updates[key]) or b"", version

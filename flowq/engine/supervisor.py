@@ -1,11 +1,11 @@
-"""Watches a host's handlers from another thread, so it works even while one blocks the loop."""
+"""Watches a runtime's handlers from another thread, so it works even while one blocks the loop."""
 
 import asyncio
 import logging
 import time
 from collections.abc import Awaitable, Callable
 
-from flowq.engine.host import Host, Interruptible
+from flowq.engine.runtime import Interruptible, Runtime
 from flowq.errors import StepTimeout
 from flowq.threads import throw_into
 
@@ -19,20 +19,20 @@ _STUCK_SECONDS = 3
 class Supervisor:
     """
     Args:
-        thread_id: The thread of the host's loop.
+        thread_id: The thread of the runtime's loop.
         is_shared: Other steps wait while one blocks the loop, which deserves a warning.
         give_up: Called with an attempt that is past its timeout and cannot be dislodged.
     """
 
     def __init__(
         self,
-        host: Host,
+        runtime: Runtime,
         thread_id: int,
         *,
         is_shared: bool,
         give_up: Callable[[Interruptible], Awaitable[None]],
     ) -> None:
-        self._host = host
+        self._runtime = runtime
         self._thread_id = thread_id
         self._is_shared = is_shared
         self._give_up = give_up
@@ -46,34 +46,36 @@ class Supervisor:
 
     async def _pass_on_cancellations(self) -> None:
         """Asks Redis only while some handler has outlasted a look."""
-        host = self._host
+        runtime = self._runtime
         earlier: set[Interruptible] = set()
         while True:
             await asyncio.sleep(_LOOK_SECONDS)
-            running = set(list(host.handling.values()))  # noqa: C414 (list() is atomic)
+            running = set(list(runtime.handling.values()))  # noqa: C414 (list() is atomic)
             if running & earlier:
-                cancelled = await host.side_store.steps.cancelled_runs()
+                cancelled = await runtime.side_store.steps.cancelled_runs()
                 for attempt in running:
                     if attempt.ticket.run in cancelled:
-                        host.loop.call_soon_threadsafe(attempt.cancel)
+                        runtime.loop.call_soon_threadsafe(attempt.cancel)
             earlier = running
 
     async def _watch_the_loop(self) -> None:
-        host = self._host
+        runtime = self._runtime
         while True:
             await asyncio.sleep(_LOOK_SECONDS)
-            if not host.handling:
+            if not runtime.handling:
                 self._unanswered = 0
                 continue
             blocked_for = self._unanswered * _LOOK_SECONDS
             self._unanswered += 1
-            host.loop.call_soon_threadsafe(setattr, self, "_unanswered", 0)
-            if blocked_for and (culprit := host.handling.get(asyncio.current_task(host.loop))):
+            runtime.loop.call_soon_threadsafe(setattr, self, "_unanswered", 0)
+            if blocked_for and (
+                culprit := runtime.handling.get(asyncio.current_task(runtime.loop))
+            ):
                 await self._deal_with(culprit, blocked_for)
 
     async def _deal_with(self, culprit: Interruptible, blocked_for: float) -> None:
         executor = culprit.ticket.step.executor_id
-        too_long = min(_BLOCKED_SECONDS, self._host.settings.lease_seconds / 2)
+        too_long = min(_BLOCKED_SECONDS, self._runtime.settings.lease_seconds / 2)
         if self._is_shared and blocked_for > too_long and executor not in self._warned:
             self._warned.add(executor)
             logger.warning(

@@ -21,7 +21,7 @@ from flowq.graph.executors import Executor, StandsForExecutor
 from flowq.graph.graph import Blueprint
 from flowq.graph.options import TelemetryOptions, check_name
 
-Member = Executor | StandsForExecutor
+ExecutorLike = Executor | StandsForExecutor
 
 
 def _check_choice(what: str, value: object, *choices: str) -> None:
@@ -47,17 +47,19 @@ class GraphBuilder:
     def __init__(
         self,
         *,
-        start_executor: Member,
+        start_executor: ExecutorLike,
         name: str | None = None,
         version: int = 1,
         description: str | None = None,
-        output_from: Sequence[Member] | Literal["all"] | None = None,
-        intermediate_output_from: Sequence[Member] | Literal["all", "all_other"] | None = None,
+        output_from: Sequence[ExecutorLike] | Literal["all"] | None = None,
+        intermediate_output_from: Sequence[ExecutorLike]
+        | Literal["all", "all_other"]
+        | None = None,
         max_iterations: int = 100,
-        on_failure: Member | None = None,
+        on_failure: ExecutorLike | None = None,
         retention: float | None = None,
     ) -> None:
-        self._executors: dict[int, tuple[Member, Executor]] = {}
+        self._executors: dict[int, tuple[ExecutorLike, Executor]] = {}
         self._groups: list[EdgeGroup] = []
         self._start = self._add(start_executor)
         self._name = self._start if name is None else check_name("A workflow's name", name)
@@ -76,58 +78,62 @@ class GraphBuilder:
         self._intermediates = intermediate_output_from
         self._telemetry = TelemetryOptions()
 
-    def _add(self, member: Member) -> str:
-        if id(member) not in self._executors:
-            executor = member
-            if not isinstance(member, Executor | type) and hasattr(member, "as_executor"):
-                executor = member.as_executor()
+    def _add(self, given: ExecutorLike) -> str:
+        if id(given) not in self._executors:
+            executor = given
+            if not isinstance(given, Executor | type) and hasattr(given, "as_executor"):
+                executor = given.as_executor()
             if not isinstance(executor, Executor):
                 raise InvalidWorkflow(
-                    f"{member!r} is not an executor. Decorate a function with @executor, wrap a "
+                    f"{given!r} is not an executor. Decorate a function with @executor, wrap a "
                     "workflow in WorkflowExecutor, or pass an instance of an Executor subclass."
                 )
             if "_flowq_policy" not in vars(executor):
                 raise InvalidWorkflow(
                     f"{type(executor).__name__}.__init__ must call super().__init__(id)."
                 )
-            self._executors[id(member)] = member, executor
-        return self._executors[id(member)][1].id
+            self._executors[id(given)] = given, executor
+        return self._executors[id(given)][1].id
 
-    def _add_all(self, what: str, members: Sequence[Member], least: int = 1) -> list[str]:
-        if not isinstance(members, Sequence) or len(members) < least:
+    def _add_all(self, what: str, several: Sequence[ExecutorLike], least: int = 1) -> list[str]:
+        if not isinstance(several, Sequence) or len(several) < least:
             raise InvalidWorkflow(
-                f"{what} got {members!r}, but needs a list of {least} or more executors."
+                f"{what} got {several!r}, but needs a list of {least} or more executors."
             )
-        return [self._add(member) for member in members]
+        return [self._add(given) for given in several]
 
     def _with(self, group: EdgeGroup) -> Self:
         self._groups.append(group)
         return self
 
-    def add_edge(self, source: Member, target: Member, condition: Condition | None = None) -> Self:
+    def add_edge(
+        self, source: ExecutorLike, target: ExecutorLike, condition: Condition | None = None
+    ) -> Self:
         """Send each message on, or only those for which the condition holds."""
         return self._with(SingleEdgeGroup([self._add(source)], [self._add(target)], [condition]))
 
-    def add_chain(self, executors: Sequence[Member]) -> Self:
+    def add_chain(self, executors: Sequence[ExecutorLike]) -> Self:
         """An edge from each executor to the next."""
         self._add_all("add_chain", executors, least=2)
         for source, target in pairwise(executors):
             self.add_edge(source, target)
         return self
 
-    def add_fan_out_edges(self, source: Member, targets: Sequence[Member]) -> Self:
+    def add_fan_out_edges(self, source: ExecutorLike, targets: Sequence[ExecutorLike]) -> Self:
         """Send each message to every target that can take it."""
         ends = [self._add(source)], self._add_all("add_fan_out_edges", targets)
         return self._with(FanOutEdgeGroup(*ends))
 
     def add_multi_selection_edge_group(
-        self, source: Member, targets: Sequence[Member], selection_func: Selection
+        self, source: ExecutorLike, targets: Sequence[ExecutorLike], selection_func: Selection
     ) -> Self:
         """Send each message to the ids that `selection_func(message, target_ids)` returns."""
         ends = [self._add(source)], self._add_all("add_multi_selection_edge_group", targets)
         return self._with(FanOutEdgeGroup(*ends, [selection_func]))
 
-    def add_switch_case_edge_group(self, source: Member, cases: Sequence[Case | Default]) -> Self:
+    def add_switch_case_edge_group(
+        self, source: ExecutorLike, cases: Sequence[Case | Default]
+    ) -> Self:
         """Send each message to the first `Case` whose condition holds, or to the `Default`."""
         source_id = self._add(source)
         defaults = [case for case in cases if isinstance(case, Default)]
@@ -142,8 +148,8 @@ class GraphBuilder:
 
     def add_fan_in_edges(
         self,
-        sources: Sequence[Member],
-        target: Member,
+        sources: Sequence[ExecutorLike],
+        target: ExecutorLike,
         *,
         wait: Literal["all", "reachable"] = "all",
     ) -> Self:
@@ -157,9 +163,9 @@ class GraphBuilder:
 
     def add_map_edges(
         self,
-        source: Member,
-        mapper: Member,
-        collector: Member,
+        source: ExecutorLike,
+        mapper: ExecutorLike,
+        collector: ExecutorLike,
         concurrency: int = 100,
         *,
         on_error: Literal["fail", "collect"] = "fail",

@@ -8,9 +8,9 @@ from typing import Any, Literal, NamedTuple
 
 import msgpack
 
+from flowq.store.connection import CommandFailed, Refused
 from flowq.store.link import Link
-from flowq.store.scripts import Rider
-from flowq.store.wire import CommandFailed, Refused
+from flowq.store.scripts import Trailer
 
 _SILENT_MS = 4000
 
@@ -59,14 +59,14 @@ class Fleet:
 
     def take(
         self, worker: str, *, capacity: int, batch: int, serial: int, then: Callable[[Any], None]
-    ) -> Rider:
+    ) -> Trailer:
         return (
             "take",
             {"worker": worker, "capacity": capacity, "batch": batch, "serial": serial},
             then,
         )
 
-    def reconcile(self, worker: str, held: Iterable[bytes], then: Callable[[Any], None]) -> Rider:
+    def reconcile(self, worker: str, held: Iterable[bytes], then: Callable[[Any], None]) -> Trailer:
         return "reconcile", {"worker": worker, "held": dict.fromkeys(held, True)}, then
 
     def release(self, worker: str, token: bytes, outcome: Outcome) -> asyncio.Future[Any]:
@@ -126,9 +126,9 @@ class Fleet:
     async def server_info(self) -> dict[str, str]:
         """Redis's INFO, or nothing where this user may not ask. Not for a worker's store, which
         would wait for permission."""
-        await self._link.wire.call("PING")
+        await self._link.connection.call("PING")
         try:
-            text = await self._link.wire.call("INFO")
+            text = await self._link.connection.call("INFO")
         except (CommandFailed, Refused):
             return {}
         return dict(re.findall(r"^(\w+):(.*?)\r?$", text.decode(), re.MULTILINE))
@@ -136,7 +136,7 @@ class Fleet:
     async def persistence(self) -> dict[str, str]:
         """Redis's `appendfsync` and `save`, or nothing where CONFIG is not allowed."""
         try:
-            found = await self._link.wire.call("CONFIG", "GET", "appendfsync", "save")
+            found = await self._link.connection.call("CONFIG", "GET", "appendfsync", "save")
         except (CommandFailed, Refused):
             return {}
         return {found[i].decode(): found[i + 1].decode() for i in range(0, len(found), 2)}

@@ -8,11 +8,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
+from flowq.store.connection import Connection
 from flowq.store.keys import escape
 from flowq.store.link import Link
 from flowq.store.runs import Report
 from flowq.store.scripts import unpack
-from flowq.store.wire import Wire
 
 _PING_SECONDS = 10
 _MOST_LETTERS = 256
@@ -28,26 +28,28 @@ class Subscription:
         on_message: Callable[[bytes], None],
         on_gap: Callable[[], None],
     ) -> None:
-        self._wire = Wire(link.settings, True, (channel,), lambda _, message: on_message(message))
+        self._connection = Connection(
+            link.settings, True, (channel,), lambda _, message: on_message(message)
+        )
         self._on_gap = on_gap
         self._task = asyncio.create_task(self._stay(), context=contextvars.Context())
 
     async def _stay(self) -> None:
         connections = 0
         while True:
-            await self._wire.call("PING")
-            if connections != self._wire.connections:
-                connections = self._wire.connections
+            await self._connection.call("PING")
+            if connections != self._connection.connections:
+                connections = self._connection.connections
                 self._on_gap()
             try:
                 async with asyncio.timeout(_PING_SECONDS):
-                    await self._wire.wait_until_dropped()
+                    await self._connection.wait_until_dropped()
             except TimeoutError:
                 continue
 
     def close(self) -> None:
         self._task.cancel()
-        self._wire.close()
+        self._connection.close()
 
 
 class Letter(NamedTuple):

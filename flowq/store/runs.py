@@ -20,7 +20,7 @@ _MEMORY_CHECK_BYTES = 32 * 1024
 _PAGE = 500
 
 
-class Turn(NamedTuple):
+class TurnRange(NamedTuple):
     """Where a session's turn lies among the run's events and outputs: from, and once ended, to."""
 
     events: Sequence[int] = ()
@@ -35,11 +35,11 @@ class Report(NamedTuple):
     snapshot: Snapshot
     outputs: list[bytes] | None
     """All of them, if the run has halted and they are small."""
-    turn: Turn
+    turn: TurnRange
 
     @classmethod
     def of_new_run(cls, meta: Meta) -> "Report":
-        return cls(Snapshot("running", None, 0, 0, 0, None, time.time(), meta), None, Turn())
+        return cls(Snapshot("running", None, 0, 0, 0, None, time.time(), meta), None, TurnRange())
 
     @classmethod
     def read(cls, fields: list[Any]) -> "Report":
@@ -47,7 +47,7 @@ class Report(NamedTuple):
         return cls(
             Snapshot.read(fields[0]),
             None if fields[1] is False else fields[1],
-            Turn(turn.get(b"events", ()), turn.get(b"outputs", ())),
+            TurnRange(turn.get(b"events", ()), turn.get(b"outputs", ())),
         )
 
 
@@ -183,7 +183,7 @@ class Runs:
         }
 
     async def workflows(self) -> list[str]:
-        names = await self._link.wire.call("SMEMBERS", self._link.keys("workflows"))
+        names = await self._link.connection.call("SMEMBERS", self._link.keys("workflows"))
         return sorted(map(unescape, names))
 
     async def newest(self, workflow: str | None, statuses: Sequence[str], count: int) -> list[str]:
@@ -197,7 +197,9 @@ class Runs:
         for index in indexes:
             for first in range(0, count, _PAGE):
                 last = min(first + _PAGE, count) - 1
-                page = await self._link.wire.call("ZREVRANGE", index, first, last, "WITHSCORES")
+                page = await self._link.connection.call(
+                    "ZREVRANGE", index, first, last, "WITHSCORES"
+                )
                 found.update(zip(page[::2], map(float, page[1::2]), strict=True))
                 if len(page) < 2 * _PAGE:
                     break

@@ -14,8 +14,8 @@ from typing import Any
 import msgpack
 
 from flowq.errors import FlowqError
+from flowq.store.connection import CommandFailed, Connection, Refused
 from flowq.store.keys import FORMAT, Keys
-from flowq.store.wire import CommandFailed, Refused, Wire
 
 _MOST_OPERATIONS = 128
 _MOST_BYTES = 1 << 20
@@ -82,7 +82,7 @@ def unpack(data: bytes) -> Any:
 
 
 Receiver = asyncio.Future[Any] | Callable[[Any], None]
-Rider = tuple[str, Mapping[str, Any], Callable[[Any], None]]
+Trailer = tuple[str, Mapping[str, Any], Callable[[Any], None]]
 
 
 class Batcher:
@@ -90,14 +90,14 @@ class Batcher:
 
     def __init__(
         self,
-        wire: Wire,
+        connection: Connection,
         script: Script,
         prefix: str,
         caller: Mapping[str, bool],
         on_notice: Callable[[list[Any]], None],
     ) -> None:
         self._loop = asyncio.get_running_loop()
-        self._wire = wire
+        self._connection = connection
         caller_id = secrets.token_hex(12) if script.keeps_reply else ""
         self._command = ("FCALL", f"{library()[0]}_{script.name}", "0", prefix, caller_id)
         self._serial = 0
@@ -107,7 +107,7 @@ class Batcher:
         self._waiting: deque[tuple[bytes, Receiver]] = deque()
         self._due = False
         self._pump: asyncio.Task[None] | None = None
-        self.riders: Callable[[], list[Rider]] = list
+        self.trailers: Callable[[], list[Trailer]] = list
         """Asked just before each call for operations to add at its end."""
 
     def call(self, operation: str, arguments: Mapping[str, Any]) -> asyncio.Future[Any]:
@@ -121,7 +121,7 @@ class Batcher:
         return self._pump is None
 
     def nudge(self) -> None:
-        """Make a call soon, if only for its riders."""
+        """Make a call soon, if only for its trailers."""
         self._due = True
         if self._pump is None:
             self._pump = self._loop.create_task(self._drain(), context=contextvars.Context())
@@ -143,7 +143,7 @@ class Batcher:
         while waiting and len(batch) < _MOST_OPERATIONS and size < _MOST_BYTES:
             batch.append(waiting.popleft())
             size += len(batch[-1][0])
-        for operation, arguments, receiver in self.riders():
+        for operation, arguments, receiver in self.trailers():
             batch.append((self._packer.pack((operation, arguments)), receiver))
         return batch
 
@@ -166,7 +166,7 @@ class Batcher:
         if len(answers) == len(batch):
             self._answer(answers, notices)
         elif answers or notices:
-            # What the riders began goes first. The rest can happen while Redis has the next call.
+            # What the trailers began goes first. The rest can happen while Redis has the next call.
             self._loop.call_soon(self._answer, answers, notices)
 
     def _answer(self, answers: list[tuple[asyncio.Future[Any], Any]], notices: list[Any]) -> None:
@@ -186,10 +186,10 @@ class Batcher:
         body = b"".join((self._opening, count, *operations))
         while True:
             try:
-                return await self._wire.call(*self._command, b"%016d" % self._serial, body)
+                return await self._connection.call(*self._command, b"%016d" % self._serial, body)
             except CommandFailed as error:
                 if str(error).startswith("ERR unknown command"):
                     raise Refused("flowq needs Redis 7.0 or later, or Valkey.") from None
                 if not str(error).startswith("ERR Function not found"):
                     raise
-            await self._wire.call("FUNCTION", "LOAD", "REPLACE", library()[1])
+            await self._connection.call("FUNCTION", "LOAD", "REPLACE", library()[1])

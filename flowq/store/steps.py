@@ -145,7 +145,7 @@ class Steps:
         return payload, int(version or 0)
 
     async def cancelled_runs(self) -> set[str]:
-        runs = await self._link.wire.call("SMEMBERS", self._link.keys("cancelling"))
+        runs = await self._link.connection.call("SMEMBERS", self._link.keys("cancelling"))
         return {run.decode() for run in runs}
 
 

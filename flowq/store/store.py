@@ -32,7 +32,7 @@ class Store:
 
     def close(self) -> None:
         self.inbox.close()
-        self.link.wire.close()
+        self.link.connection.close()
 
     @classmethod
     def shared(cls) -> "Store":

@@ -15,7 +15,7 @@ from flowq.store import Store
 from flowq.store.fleet import Outcome
 from flowq.store.inbox import Subscription
 from flowq.store.records import Ticket
-from flowq.store.scripts import Rider
+from flowq.store.scripts import Trailer
 
 logger = logging.getLogger("flowq.worker")
 
@@ -47,7 +47,7 @@ class Intake:
         self._is_closed = False
         self.ahead: Callable[[], int] = int
         """How many more than its capacity the worker may hold just now."""
-        store.link.work.riders = self._riders
+        store.link.work.trailers = self._trailers
         self.nudge = store.link.work.nudge
         channel = store.link.keys("inbox", worker)
         self._wake_ups = Subscription(store.link, channel, lambda _: self.nudge(), self.nudge)
@@ -61,13 +61,13 @@ class Intake:
         self._is_closed = True
         self._wake_ups.close()
 
-    def _riders(self) -> list[Rider]:
+    def _trailers(self) -> list[Trailer]:
         if self._is_closed or not self._capacity:
             return []
-        fleet, riders = self._store.fleet, []
+        fleet, trailers = self._store.fleet, []
         if self._has_reconnected():
-            self._reconciled_at = self._store.link.wire.connections
-            riders.append(fleet.reconcile(self._worker, self._held, lambda _: None))
+            self._reconciled_at = self._store.link.connection.connections
+            trailers.append(fleet.reconcile(self._worker, self._held, lambda _: None))
         self._serial += 1
         take = fleet.take(
             self._worker,
@@ -76,10 +76,10 @@ class Intake:
             serial=self._serial,
             then=self._taken,
         )
-        return [*riders, take]
+        return [*trailers, take]
 
     def _has_reconnected(self) -> bool:
-        return self._store.link.wire.connections > self._reconciled_at
+        return self._store.link.connection.connections > self._reconciled_at
 
     def _taken(self, reply: Any) -> None:
         if isinstance(reply, FlowqError):

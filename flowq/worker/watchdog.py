@@ -10,7 +10,7 @@ import math
 import threading
 import time
 
-from flowq.engine.host import Host
+from flowq.engine.runtime import Runtime
 
 _LOOK_SECONDS = 0.5
 _SHORTEST_GRACE_SECONDS = 5
@@ -18,10 +18,10 @@ _STDERR = 2
 
 
 class Watchdog:
-    def __init__(self, host: Host) -> None:
-        self._host = host
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
         # A process that is frozen for less than a lease has lost nothing yet.
-        self._grace = max(host.settings.lease_seconds, _SHORTEST_GRACE_SECONDS)
+        self._grace = max(runtime.settings.lease_seconds, _SHORTEST_GRACE_SECONDS)
         self._deadline = math.inf
         self._lock = threading.Lock()
 
@@ -35,7 +35,7 @@ class Watchdog:
             while True:
                 await asyncio.sleep(_LOOK_SECONDS)
                 with self._lock:
-                    attempts = list(self._host.handling.values())
+                    attempts = list(self._runtime.handling.values())
                     deadlines = [each.deadline for each in attempts if not each.ticket.settled]
                     self._set(min(filter(None, deadlines), default=math.inf))
         finally:

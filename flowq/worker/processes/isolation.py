@@ -15,8 +15,8 @@ from flowq.graph import catalog
 from flowq.telemetry import celery_spans, relay
 from flowq.telemetry.setup import ensure_telemetry
 from flowq.threads import in_thread
-from flowq.worker import solo
-from flowq.worker.application import app, defer_to_own_app
+from flowq.worker.celery.app import app, defer_to_own_app
+from flowq.worker.processes import child as child_process
 
 _MOST_CHILDREN = 8
 
@@ -96,4 +96,4 @@ def serve(descriptor: int) -> None:
             while True:
                 pipe.send(trace_task_ret(*pipe.recv(), app=app))
         except EOFError:
-            solo.finish()
+            child_process.finish()

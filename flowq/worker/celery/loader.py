@@ -5,8 +5,8 @@ from typing import Any
 from celery.loaders.app import AppLoader
 
 from flowq import settings
-from flowq.discovery import configured_modules, import_workflows
 from flowq.graph.catalog import Catalog, collecting
+from flowq.worker.discovery import configured_modules, import_workflows
 
 
 class Loader(AppLoader):

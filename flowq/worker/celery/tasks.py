@@ -11,28 +11,29 @@ from celery.backends.base import DisabledBackend
 from flowq import settings
 from flowq.engine.dispatch import dispatch
 from flowq.engine.execute import execute
-from flowq.engine.host import Host, trace_of
+from flowq.engine.runtime import Runtime, trace_of
 from flowq.errors import InvalidInput, WorkflowChanged
 from flowq.graph import catalog
 from flowq.graph.graph import Graph
 from flowq.store.records import Ticket
 from flowq.telemetry import celery_spans
 from flowq.values import codec
-from flowq.worker import greenlets, solo
-from flowq.worker.application import app
+from flowq.worker import greenlets
+from flowq.worker.celery.app import app
 from flowq.worker.intake import TICKET
+from flowq.worker.processes import child as child_process
 
 _ANOTHER_WORKER_SECONDS = 1
 
 
-def _run(step: Callable[[Host, Ticket], Coroutine[Any, Any, None]], task: Any) -> None:
+def _run(step: Callable[[Runtime, Ticket], Coroutine[Any, Any, None]], task: Any) -> None:
     ticket = getattr(task.request, TICKET, None)
     if not isinstance(ticket, Ticket):
         raise InvalidInput(f"Only flowq sends {task.name}. Start a run with workflow.submit().")
-    if greenlets.is_on_the_loop() and app.member:
-        greenlets.drive(step(app.member.host, ticket))
+    if greenlets.is_on_the_loop() and app.step_worker:
+        greenlets.drive(step(app.step_worker.runtime, ticket))
     else:
-        solo.run(step, ticket, app.loader.catalog)
+        child_process.run(step, ticket, app.loader.catalog)
 
 
 def _trace_context(request: Any) -> Any:
@@ -46,7 +47,7 @@ celery_spans.context_of_step = _trace_context
 
 class _StepTask(Task):
     ignore_result = acks_late = reject_on_worker_lost = True
-    Request = "flowq.worker.consumer:Request"
+    Request = "flowq.worker.celery.consumer:Request"
 
     @cached_property
     def backend(self) -> Any:

@@ -29,7 +29,7 @@ class Interruptible(Protocol):
     def delay_after_timeout(self) -> float | None: ...
 
 
-class Host:
+class Runtime:
     """Make it on the loop that will run the steps."""
 
     def __init__(self, settings: Settings, catalog: Catalog) -> None:
@@ -47,7 +47,7 @@ class Host:
         """Called just before a handler that has a timeout."""
         self.loop_scope: Callable[[], AbstractAsyncContextManager[object]] = nullcontext
         """Entered around every handler, on the loop."""
-        self.courier: Callable[[Commit], bool] | None = None
+        self.delegate_commit: Callable[[Commit], bool] | None = None
         """Is offered the commits whose answer nobody needs, and says if it will deliver them."""
 
     @cached_property

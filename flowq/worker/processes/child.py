@@ -9,18 +9,18 @@ from typing import Any
 
 import uvloop
 
-from flowq.engine.host import Host
+from flowq.engine.runtime import Runtime
 from flowq.graph.catalog import Catalog
 from flowq.graph.resources import close_resources
 from flowq.store.records import Ticket
 from flowq.store.writes import Commit
 from flowq.telemetry.setup import ensure_telemetry, flush_telemetry
 from flowq.threads import run_despite_exits
-from flowq.worker.hosting import start_host
+from flowq.worker.celery.scopes import start_runtime
 
 _LOOK_SECONDS = 0.25
 
-_host: Host | None = None
+_runtime: Runtime | None = None
 _for_parent: list[Commit] | None = None
 
 
@@ -37,20 +37,20 @@ def _complete(loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, Any]) -
     return task.result() if task.done() else None
 
 
-async def _start(catalog: Catalog) -> Host:
+async def _start(catalog: Catalog) -> Runtime:
     ensure_telemetry()
     # billiard turns SIGTERM into SystemExit, which would look like the handler's own failure.
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    return start_host(catalog, is_shared=False)[0]
+    return start_runtime(catalog, is_shared=False)[0]
 
 
 def run(
-    step: Callable[[Host, Ticket], Coroutine[Any, Any, None]], ticket: Ticket, catalog: Catalog
+    step: Callable[[Runtime, Ticket], Coroutine[Any, Any, None]], ticket: Ticket, catalog: Catalog
 ) -> None:
-    global _host
-    _host = _host or _complete(uvloop.new_event_loop(), _start(catalog))
-    loop = _host.loop
-    _host.courier = None if _for_parent is None else _offer_to_parent
+    global _runtime
+    _runtime = _runtime or _complete(uvloop.new_event_loop(), _start(catalog))
+    loop = _runtime.loop
+    _runtime.delegate_commit = None if _for_parent is None else _offer_to_parent
 
     timer: asyncio.TimerHandle
 
@@ -63,14 +63,14 @@ def run(
 
     timer = loop.call_later(_LOOK_SECONDS, look, False)
     try:
-        _complete(loop, step(_host, ticket))
+        _complete(loop, step(_runtime, ticket))
     finally:
         timer.cancel()
 
 
 def _offer_to_parent(commit: Commit) -> bool:
     # A commit must not overtake the step's live events.
-    if _for_parent is None or _host is None or not _host.store.link.work.is_idle:
+    if _for_parent is None or _runtime is None or not _runtime.store.link.work.is_idle:
         return False
     _for_parent.append(commit)
     return True
@@ -91,8 +91,8 @@ def trace_for_parent(trace: Callable[..., Any], *arguments: Any) -> tuple[Any, l
 
 
 def finish(**_: Any) -> None:
-    if _host:
-        _complete(_host.loop, close_resources())
+    if _runtime:
+        _complete(_runtime.loop, close_resources())
     flush_telemetry()
     # billiard sends a retiring child SIGTERM, and logs an error if that is what kills it.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())

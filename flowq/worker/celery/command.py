@@ -17,14 +17,14 @@ from opentelemetry.instrumentation.utils import suppress_instrumentation
 
 from flowq import settings
 from flowq.errors import FlowqError, InvalidInput, Unavailable
+from flowq.store.connection import Refused
 from flowq.store.fleet import unfit
-from flowq.store.wire import Refused
 from flowq.telemetry.setup import flush_telemetry, start_worker_telemetry
 from flowq.threads import blocking
-from flowq.worker.application import defer_to_own_app
-from flowq.worker.pool import DEFAULT_CONCURRENCY, AsyncioPool
-from flowq.worker.prefork import PreforkPool
-from flowq.worker.transport import server_info
+from flowq.worker.celery.app import defer_to_own_app
+from flowq.worker.celery.pool import DEFAULT_CONCURRENCY, AsyncioPool
+from flowq.worker.celery.transport import server_info
+from flowq.worker.processes.prefork import PreforkPool
 
 logger = logging.getLogger("flowq.worker")
 
@@ -129,20 +129,20 @@ class Worker(worker.Worker):
                 signal.signal(number, self._quit_now)
             begin_shutdown(*arguments)
             os.write(2, b"Finishing the steps in flight. Signal again to hand them back at once.\n")
-            if self.app.member:
-                self.app.member.stop_taking()
+            if self.app.step_worker:
+                self.app.step_worker.stop_taking()
 
         signal.signal(signal.SIGTERM, drain)
         signal.signal(signal.SIGINT, drain)
         signal.signal(signal.SIGQUIT, self._quit_now)
 
     def _quit_now(self, *_: Any) -> None:
-        if self.app.member:
-            self.app.member.stop_taking()
+        if self.app.step_worker:
+            self.app.step_worker.stop_taking()
         if isinstance(self.pool, PreforkPool):
             self.pool.kill_children()
-        if self.app.member:
-            self.app.member.hand_back()
+        if self.app.step_worker:
+            self.app.step_worker.hand_back()
         flush_telemetry(1)
         os._exit(1)
 
@@ -152,7 +152,7 @@ class Worker(worker.Worker):
             with suppress_instrumentation():
                 super().start()
         finally:
-            if self.app.member:
-                self.app.member.leave()
-                self.app.member = None
+            if self.app.step_worker:
+                self.app.step_worker.leave()
+                self.app.step_worker = None
             flush_telemetry()

@@ -60,7 +60,7 @@ class NoStep:
 
 
 @dataclass
-class Turn:
+class ToolLoop:
     """Every reply and tool result goes through `step.once`, so a second attempt replays them."""
 
     author: str | None

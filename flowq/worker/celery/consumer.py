@@ -13,7 +13,7 @@ from celery.exceptions import WorkerLostError
 from celery.worker import consumer, request
 
 from flowq.worker.intake import TICKET
-from flowq.worker.prefork import PreforkPool
+from flowq.worker.processes.prefork import PreforkPool
 
 _MOST_PREFETCH = 0xFFFF
 _REFUSED_SECONDS = 1
@@ -23,7 +23,7 @@ class TaskConsumer(kombu.Consumer):
     app: Any = None
 
     def consume(self, no_ack: bool | None = None) -> None:
-        self.app.member.serve([queue.name for queue in self.queues])
+        self.app.step_worker.serve([queue.name for queue in self.queues])
 
     def cancel_by_queue(self, queue: Any) -> None:
         super().cancel_by_queue(queue)
@@ -32,14 +32,14 @@ class TaskConsumer(kombu.Consumer):
     def qos(
         self, prefetch_size: int = 0, prefetch_count: int = 0, apply_global: bool = False
     ) -> None:
-        self.app.member.resize(prefetch_count or _MOST_PREFETCH)
+        self.app.step_worker.resize(prefetch_count or _MOST_PREFETCH)
 
 
 class AMQP(amqp.AMQP):
     def TaskConsumer(
         self, channel: Any, queues: Any = None, accept: Any = None, **options: Any
     ) -> Any:
-        if self.app.member is None:
+        if self.app.step_worker is None:
             return super().TaskConsumer(channel, queues, accept, **options)
         queues = queues or list(self.queues.consume_from.values())
         accept = accept or self.app.conf.accept_content
@@ -86,10 +86,10 @@ class Request(request.Request):
 
 class Consumer(consumer.Consumer):
     def start(self) -> None:
-        from flowq.worker.member import Member
+        from flowq.worker.celery.step_worker import StepWorker
 
         self.app.Task.Request = Request
-        self.app.member = Member(self)
+        self.app.step_worker = StepWorker(self)
         super().start()
 
     def call_soon_ack(self, settle: Callable[..., None], *args: Any, **options: Any) -> None:
@@ -108,16 +108,16 @@ class Consumer(consumer.Consumer):
 
     def on_close(self) -> None:
         super().on_close()
-        if self.app.member:
-            self.app.member.handover.give_back(self._has_begun)
+        if self.app.step_worker:
+            self.app.step_worker.handover.give_back(self._has_begun)
 
     def _has_begun(self, request: Request) -> bool:
         is_with_a_child = isinstance(self.pool, PreforkPool) and self.pool.has_sent(request.id)
         return is_with_a_child or request.time_start is not None
 
     def stop(self) -> None:
-        if self.app.member:
-            self.app.member.stop_taking()
+        if self.app.step_worker:
+            self.app.step_worker.stop_taking()
         super().stop()
 
     terminate = stop

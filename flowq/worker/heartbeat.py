@@ -10,7 +10,7 @@ from contextlib import suppress
 from flowq.errors import FlowqError
 from flowq.store import Store, keys
 from flowq.store.inbox import Subscription
-from flowq.worker.transport import task_lists
+from flowq.worker.celery.transport import task_lists
 
 logger = logging.getLogger("flowq.worker")
 
@@ -18,7 +18,7 @@ _LONGEST_BEAT_SECONDS = 1
 _SHORTEST_TICK_SECONDS = 0.002
 
 
-class Keeper:
+class Heartbeat:
     def __init__(
         self,
         store: Store,

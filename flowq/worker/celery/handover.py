@@ -15,7 +15,7 @@ from flowq.store.fleet import Outcome
 logger = logging.getLogger("flowq.worker")
 
 
-class Errands:
+class CallQueue:
     """Calls that one thread leaves for another, which is woken once however many there are."""
 
     def __init__(self, wake: Callable[[Callable[[], None]], object]) -> None:
@@ -61,7 +61,7 @@ class Handover:
     ) -> None:
         self._consumer = consumer
         self._release = release
-        self.errands = Errands(consumer.hub.call_soon)
+        self.calls = CallQueue(consumer.hub.call_soon)
         """To be run on Celery's thread."""
         self._receipts: dict[bytes, Receipt] = {}
         self.is_closed = False
@@ -88,7 +88,7 @@ class Handover:
     def _settle(self, token: bytes, outcome: Outcome) -> None:
         if receipt := self._receipts.pop(token, None):
             request, receipt.request = receipt.request, None
-            self._release(token, outcome, partial(self.errands.add, _give_up, request))
+            self._release(token, outcome, partial(self.calls.add, _give_up, request))
 
     def give_back(self, has_begun: Callable[[Any], bool]) -> None:
         """Return what Celery is about to forget, since it expects its broker to redeliver."""

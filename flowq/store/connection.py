@@ -121,10 +121,10 @@ class _Socket(asyncio.Protocol):
             self.closed.set_result(None)
 
 
-class Wire:
+class Connection:
     """Sends commands, again and again if need be: every one must be safe to repeat.
 
-    A `patient` wire never gives up. Any other fails at once if it has never been connected, and
+    A `patient` connection never gives up. Any other fails at once if it has never been connected, and
     otherwise after `CLIENT_PATIENCE_SECONDS`.
     """
 

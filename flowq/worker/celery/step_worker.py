@@ -21,12 +21,12 @@ from flowq.store.records import Ticket
 from flowq.store.writes import Commit
 from flowq.telemetry import metrics
 from flowq.threads import LoopThread, background, blocking
-from flowq.worker.handover import Errands, Handover
-from flowq.worker.hosting import start_host
+from flowq.worker.celery.handover import CallQueue, Handover
+from flowq.worker.celery.runner import Runner, describe_step
+from flowq.worker.celery.scopes import start_runtime
+from flowq.worker.heartbeat import Heartbeat
 from flowq.worker.intake import SUSPECT, TICKET, Intake
-from flowq.worker.keeper import Keeper
-from flowq.worker.prefork import Pace, PreforkPool
-from flowq.worker.runner import Runner, describe_step
+from flowq.worker.processes.prefork import Pace, PreforkPool
 
 logger = logging.getLogger("flowq.worker")
 
@@ -34,7 +34,7 @@ _LEAVE_SECONDS = 3
 _DRAIN_LOOK_SECONDS = 0.05
 
 
-class Member:
+class StepWorker:
     def __init__(self, consumer: Any) -> None:
         self.id = f"{consumer.hostname}/{os.getpid()}.{secrets.token_hex(2)}"
         self._consumer = consumer
@@ -42,7 +42,7 @@ class Member:
         self._runs_handlers = not isinstance(consumer.pool, PreforkPool)
         self._thread = LoopThread("flowq-steps")
         self._soon = self._thread.loop.call_soon_threadsafe
-        self._for_loop = Errands(self._wake_loop)
+        self._for_loop = CallQueue(self._wake_loop)
         self.handover = Handover(consumer, partial(self._for_loop.add, self._release))
         self._pace = Pace(consumer.pool, self.handover.outstanding)
         self._thread.wait(self._start_on_loop())
@@ -50,26 +50,26 @@ class Member:
 
     async def _start_on_loop(self) -> None:
         app = self._consumer.app
-        self.host, self._supervision = start_host(app.loader.catalog, is_shared=True)
-        self._intake = Intake(self.host.store, self.id, self._deliver)
+        self.runtime, self._supervision = start_runtime(app.loader.catalog, is_shared=True)
+        self._intake = Intake(self.runtime.store, self.id, self._deliver)
         self.runner = Runner(app, self._consumer.hostname, self._intake.step_ended)
         if not self._runs_handlers:
             self._intake.ahead = self._pace.ahead
 
     async def _start_heartbeat(self) -> None:
         uptime = self._consumer.controller.redis_info.get("uptime_in_seconds", math.inf)
-        self._keeper = Keeper(
-            self.host.side_store,
+        self._heartbeat = Heartbeat(
+            self.runtime.side_store,
             self.id,
-            list(self.host.catalog.workflows),
+            list(self.runtime.catalog.workflows),
             redis_uptime=float(uptime),
             on_enlisted=lambda: self._soon(self._intake.nudge),
         )
-        self._heartbeat = asyncio.create_task(self._keeper.run())
+        self._beating = asyncio.create_task(self._heartbeat.run())
         metrics.observe_queues(lambda: blocking(_read_queues()))
 
     def serve(self, queues: list[str]) -> None:
-        self._heartbeat.get_loop().call_soon_threadsafe(self._keeper.serve, queues)
+        self._beating.get_loop().call_soon_threadsafe(self._heartbeat.serve, queues)
 
     def resize(self, capacity: int) -> None:
         self._soon(self._intake.resize, capacity)
@@ -82,7 +82,7 @@ class Member:
 
     def commit_for_child(self, ticket: Ticket, commit: Commit) -> None:
         """Celery's ack follows, and finds the lease ended."""
-        self._for_loop.add(self.host.store.steps.send_commit, ticket, commit)
+        self._for_loop.add(self.runtime.store.steps.send_commit, ticket, commit)
 
     def _release(self, *what: Any) -> None:
         self._pace.task_ended()
@@ -98,7 +98,7 @@ class Member:
                 self.runner.start_step(ticket, message)
                 return
             extra |= {TICKET: ticket, "argsrepr": describe_step(ticket), "kwargsrepr": "{}"}
-        self.handover.errands.add(self.handover.deliver, token, message, extra)
+        self.handover.calls.add(self.handover.deliver, token, message, extra)
 
     def _is_watched(self, ticket: Ticket) -> bool:
         """Whether anything wants what only Celery's consumer gives: events, or its signal."""
@@ -118,27 +118,27 @@ class Member:
 
     def drain(self) -> None:
         """Wait for the work in flight. Celery's loop has stopped, so its calls are made here."""
-        if not self.host.settings.private:
-            self.handover.errands.run()
+        if not self.runtime.settings.private:
+            self.handover.calls.run()
             drained = asyncio.run_coroutine_threadsafe(self.runner.drain(), self._thread.loop)
             while not futures.wait([drained], _DRAIN_LOOK_SECONDS).done:
-                self.handover.errands.run()
-            self.handover.errands.run()
+                self.handover.calls.run()
+            self.handover.calls.run()
             self._soon(self._for_loop.run)
             with suppress(TimeoutError):
                 self._on_loop(self._intake.flush)
-        self.handover.errands.run()
+        self.handover.calls.run()
 
     def hand_back(self) -> None:
         """Give up every lease now, so that other workers need not wait for them to run out."""
         blocking(self._hand_back())
 
     async def _hand_back(self) -> None:
-        self._heartbeat.cancel()
+        self._beating.cancel()
         try:
             async with asyncio.timeout(_LEAVE_SECONDS):
-                await self.host.side_store.fleet.tick()  # for the spans of runs just closed
-                await self.host.side_store.fleet.leave(self.id)
+                await self.runtime.side_store.fleet.tick()  # for the spans of runs just closed
+                await self.runtime.side_store.fleet.leave(self.id)
         except TimeoutError:
             logger.warning("Redis is away. Any steps held here move on when their lease runs out.")
 
@@ -149,7 +149,7 @@ class Member:
         self._supervision.cancel()
         with suppress(TimeoutError):
             self._on_loop(self._close_on_loop)
-        background().loop.call_soon_threadsafe(self.host.side_store.close)
+        background().loop.call_soon_threadsafe(self.runtime.side_store.close)
         self._thread.stop()
         metrics.observe_queues(list)
 
@@ -158,14 +158,14 @@ class Member:
         asyncio.run_coroutine_threadsafe(work(), self._thread.loop).result(_LEAVE_SECONDS)
 
     async def _close_on_loop(self) -> None:
-        self.host.is_closing = True
-        handlers = [task for task in self.host.handling if task]
+        self.runtime.is_closing = True
+        handlers = [task for task in self.runtime.handling if task]
         for task in handlers:
             task.cancel()
         if handlers:
             await asyncio.wait(handlers, timeout=1)
         await close_resources()
-        self.host.store.close()
+        self.runtime.store.close()
 
 
 async def _read_queues() -> list[QueueState]:

@@ -9,23 +9,23 @@ from celery import Celery, _state
 from flowq import settings
 from flowq.graph.options import DEFAULT_QUEUE
 from flowq.threads import blocking
-from flowq.worker import transport
+from flowq.worker.celery import transport
 
 if TYPE_CHECKING:
-    from flowq.worker.member import Member
+    from flowq.worker.celery.step_worker import StepWorker
 
 
 class App(Celery):
     """A Celery app whose broker is flowq's Redis, whatever `CELERY_BROKER_URL` says."""
 
-    amqp_cls = "flowq.worker.consumer:AMQP"
-    member: "Member | None" = None
+    amqp_cls = "flowq.worker.celery.consumer:AMQP"
+    step_worker: "StepWorker | None" = None
     """This process's place in the fleet, while it runs a worker."""
     _has_reached_redis = False
 
     @cached_property
     def Worker(self) -> Any:
-        return self.subclass_with_self("flowq.worker.command:Worker")
+        return self.subclass_with_self("flowq.worker.celery.command:Worker")
 
     def connection_for_read(self, url: str | None = None, **options: Any) -> Any:
         return transport.connect(self, **options)
@@ -54,7 +54,7 @@ class App(Celery):
 def _create() -> App:
     # With Django, a new app makes itself the default. The program's own app must keep that place.
     default = _state.default_app
-    created = App("flowq", loader="flowq.worker.loader:Loader", set_as_current=False)
+    created = App("flowq", loader="flowq.worker.celery.loader:Loader", set_as_current=False)
     _state.set_default_app(default)
     created.add_defaults(
         {
@@ -70,7 +70,7 @@ def _create() -> App:
             "broker_channel_error_retry": True,
             "worker_enable_prefetch_count_reduction": False,
             "worker_detect_quorum_queues": False,
-            "worker_consumer": "flowq.worker.consumer:Consumer",
+            "worker_consumer": "flowq.worker.celery.consumer:Consumer",
         }
     )
     settings.on_change.append(created.forget_connections)

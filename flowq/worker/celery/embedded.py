@@ -13,9 +13,9 @@ from opentelemetry.instrumentation.utils import suppress_instrumentation
 from flowq.errors import Unavailable
 from flowq.telemetry import celery_spans
 from flowq.threads import next_in
-from flowq.worker.application import app
-from flowq.worker.command import check_redis
-from flowq.worker.pool import DEFAULT_CONCURRENCY, AsyncioPool
+from flowq.worker.celery.app import app
+from flowq.worker.celery.command import check_redis
+from flowq.worker.celery.pool import DEFAULT_CONCURRENCY, AsyncioPool
 
 
 def _shut_down() -> None:
@@ -56,7 +56,7 @@ def embedded_worker() -> Iterator[None]:
     finally:
         controller.hub.call_soon(_shut_down)
         thread.join()
-        if app.member:
-            app.member.leave()
-        app.member = None
+        if app.step_worker:
+            app.step_worker.leave()
+        app.step_worker = None
         app.pool.force_close_all(close_pool=False)

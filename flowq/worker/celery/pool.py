@@ -15,9 +15,9 @@ from celery.concurrency.base import BasePool
 from celery.exceptions import SoftTimeLimitExceeded, WorkerLostError
 
 from flowq.threads import in_thread, throw_into
+from flowq.worker.celery.step_worker import StepWorker
 from flowq.worker.intake import SUSPECT, TICKET
-from flowq.worker.isolation import Isolation
-from flowq.worker.member import Member
+from flowq.worker.processes.isolation import Isolation
 
 logger = logging.getLogger("flowq.worker")
 
@@ -35,19 +35,25 @@ class AsyncioPool(BasePool):
         self._isolation = Isolation(logging.getLogger().getEffectiveLevel())
 
     def on_apply(self, _: Any, args: tuple[Any, ...], kwargs: Any, **options: Any) -> None:
-        member: Member = self.app.member
+        step_worker: StepWorker = self.app.step_worker
         options["accept_callback"](os.getpid(), time.monotonic())
-        job = partial(self._apply, member, args, options)
-        member.host.loop.call_soon_threadsafe(member.runner.launch, job, args[2].get(TICKET))
+        job = partial(self._apply, step_worker, args, options)
+        step_worker.runtime.loop.call_soon_threadsafe(
+            step_worker.runner.launch, job, args[2].get(TICKET)
+        )
 
-    async def _apply(self, member: Member, args: tuple[Any, ...], options: dict[str, Any]) -> None:
-        request, tell = args[2], member.handover.errands.add
+    async def _apply(
+        self, step_worker: StepWorker, args: tuple[Any, ...], options: dict[str, Any]
+    ) -> None:
+        request, tell = args[2], step_worker.handover.calls.add
         trace = partial(trace_task_ret, *args, app=self.app)
         isolated = partial(self._isolation.run, args)
-        is_suspect = request.get(SUSPECT) and not member.host.settings.private
+        is_suspect = request.get(SUSPECT) and not step_worker.runtime.settings.private
         try:
             if TICKET in request:  # the intake caps steps, and executors have their own timeouts
-                result = await (isolated() if is_suspect else member.runner.greenlets.run(trace))
+                result = await (
+                    isolated() if is_suspect else step_worker.runner.greenlets.run(trace)
+                )
             else:
                 async with self._slots, asyncio.timeout(options["timeout"]):
                     result = await (
@@ -56,7 +62,7 @@ class AsyncioPool(BasePool):
         except TimeoutError:
             tell(options["timeout_callback"], False, options["timeout"])
         except BaseException as error:
-            if member.host.is_closing:
+            if step_worker.runtime.is_closing:
                 raise
             tell(options["error_callback"], _as_failure(error))
         else:
@@ -95,8 +101,8 @@ class AsyncioPool(BasePool):
         logger.warning("This pool cannot terminate a task. To stop a run, use run.cancel().")
 
     def on_stop(self) -> None:
-        if self.app.member:
-            self.app.member.drain()
+        if self.app.step_worker:
+            self.app.step_worker.drain()
 
 
 def _as_failure(error: BaseException) -> ExceptionInfo:

@@ -101,5 +101,8 @@ _celerys_active = control.active
 @control.inspect_command(alias="dump_active")
 def active(panel: Any, **options: Any) -> list[dict[str, Any]]:
     """List of tasks currently being executed."""
-    member = getattr(panel.app, "member", None)
-    return [*_celerys_active(panel, **options), *(member.runner.active() if member else ())]
+    step_worker = getattr(panel.app, "step_worker", None)
+    return [
+        *_celerys_active(panel, **options),
+        *(step_worker.runner.active() if step_worker else ()),
+    ]

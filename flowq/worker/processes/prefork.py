@@ -14,9 +14,9 @@ from celery.concurrency.prefork import TaskPool
 from opentelemetry import context
 
 from flowq.store.writes import Commit
-from flowq.worker import solo
-from flowq.worker.application import defer_to_own_app
+from flowq.worker.celery.app import defer_to_own_app
 from flowq.worker.intake import TICKET
+from flowq.worker.processes import child as child_process
 
 _LOOK_SECONDS = 0.25
 
@@ -58,7 +58,7 @@ def _start_child(**_: Any) -> None:
 class PreforkPool(TaskPool):
     def on_start(self) -> None:
         signals.worker_process_init.connect(_start_child)
-        signals.worker_process_shutdown.connect(solo.finish)
+        signals.worker_process_shutdown.connect(child_process.finish)
         # By itself Celery takes 10 to 15 s to report the task of a child that has died.
         self.options["lost_worker_timeout"] = _LOOK_SECONDS
         super().on_start()
@@ -71,11 +71,15 @@ class PreforkPool(TaskPool):
 
         def commit_then_report(returned: tuple[Any, list[Commit]]) -> None:
             for commit in returned[1]:
-                self.app.member.commit_for_child(ticket, commit)
+                self.app.step_worker.commit_for_child(ticket, commit)
             on_result(returned[0])
 
         return super().apply_async(
-            solo.trace_for_parent, (target, *args), kwargs, callback=commit_then_report, **options
+            child_process.trace_for_parent,
+            (target, *args),
+            kwargs,
+            callback=commit_then_report,
+            **options,
         )
 
     def _drop_unsent(self) -> None:

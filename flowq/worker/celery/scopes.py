@@ -1,4 +1,4 @@
-"""Makes a host whose handlers find things as they would in any Celery task."""
+"""Makes a runtime whose handlers find things as they would in any Celery task."""
 
 import asyncio
 import logging
@@ -13,7 +13,7 @@ from typing import Any
 from celery._state import _task_stack
 
 from flowq import settings
-from flowq.engine.host import Host, Interruptible
+from flowq.engine.runtime import Interruptible, Runtime
 from flowq.engine.supervisor import Supervisor
 from flowq.graph.catalog import Catalog
 from flowq.store.records import Error
@@ -25,12 +25,12 @@ logger = logging.getLogger("flowq.worker")
 _LAST_WORDS_SECONDS = 3
 
 
-def start_host(catalog: Catalog, *, is_shared: bool) -> tuple[Host, Future[None]]:
-    """Call it on the loop. Returns the host and its supervision, to cancel when done."""
-    host = Host(settings.current(), catalog)
-    host.thread_scope = _thread_scope
+def start_runtime(catalog: Catalog, *, is_shared: bool) -> tuple[Runtime, Future[None]]:
+    """Call it on the loop. Returns the runtime and its supervision, to cancel when done."""
+    runtime = Runtime(settings.current(), catalog)
+    runtime.thread_scope = _thread_scope
     if _uses_django():
-        host.loop_scope = _own_connections
+        runtime.loop_scope = _own_connections
 
     async def give_up(attempt: Interruptible) -> None:
         executor = attempt.ticket.step.executor_id
@@ -38,22 +38,22 @@ def start_host(catalog: Catalog, *, is_shared: bool) -> tuple[Host, Future[None]
         with suppress(TimeoutError):
             async with asyncio.timeout(_LAST_WORDS_SECONDS):
                 error, delay = Error("StepTimeout", why), attempt.delay_after_timeout()
-                await host.side_store.steps.fail(attempt.ticket, error, retry_in=delay)
-        if not host.settings.private:
+                await runtime.side_store.steps.fail(attempt.ticket, error, retry_in=delay)
+        if not runtime.settings.private:
             logger.critical("%s This process exits, so that its other steps can move on.", why)
             os._exit(os.EX_SOFTWARE)
 
-    supervisor = Supervisor(host, threading.get_ident(), is_shared=is_shared, give_up=give_up)
+    supervisor = Supervisor(runtime, threading.get_ident(), is_shared=is_shared, give_up=give_up)
     watchers = [supervisor.run]
-    if not host.settings.private:
-        watchdog = Watchdog(host)
-        host.on_deadline = watchdog.expect
+    if not runtime.settings.private:
+        watchdog = Watchdog(runtime)
+        runtime.on_deadline = watchdog.expect
         watchers.append(watchdog.run)
 
     async def watch() -> None:
         await asyncio.gather(*(watcher() for watcher in watchers))
 
-    return host, asyncio.run_coroutine_threadsafe(watch(), background().loop)
+    return runtime, asyncio.run_coroutine_threadsafe(watch(), background().loop)
 
 
 def _uses_django() -> bool:

@@ -1,0 +1,1 @@
+"""Running steps in child processes: under prefork, and in isolation."""
