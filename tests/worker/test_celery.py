@@ -15,10 +15,19 @@ from celery.exceptions import SoftTimeLimitExceeded, TimeLimitExceeded
 import flowq
 from flowq import RunFailed, WorkflowBuilder, executor
 from flowq.store.keys import Keys, flow
-from tests.faults.flows import DIAMOND, POOLS, begun, diamond, held, held_task, one_worker, single
 from tests.support import probe
 from tests.support.fleet import eventually
 from tests.support.shapes import echo, outputs
+from tests.worker.faults.flows import (
+    DIAMOND,
+    POOLS,
+    begun,
+    diamond,
+    held,
+    held_task,
+    one_worker,
+    single,
+)
 
 app = flowq.app
 

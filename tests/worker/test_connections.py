@@ -8,11 +8,11 @@ from kombu.exceptions import OperationalError
 
 import flowq
 from flowq import InvalidInput, Unavailable
-from tests.faults.flows import DIAMOND, diamond, fleet_in, held, held_task
 from tests.support import probe
 from tests.support.fleet import RedisServer, eventually
 from tests.support.ports import free_port
 from tests.support.shapes import outputs
+from tests.worker.faults.flows import DIAMOND, diamond, fleet_in, held, held_task
 
 SECRET = "hunter2"
 PASSWORD = f"{SECRET}/@#:%"

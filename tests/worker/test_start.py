@@ -10,10 +10,10 @@ import pytest
 
 import flowq
 from flowq import FunctionExecutor, WorkflowBuilder, WorkflowChanged
-from tests.faults.flows import DIAMOND, POOLS, begun, diamond, fleet_in, held, held_task
 from tests.support import probe
 from tests.support.fleet import RedisServer, eventually
 from tests.support.shapes import echo, outputs
+from tests.worker.faults.flows import DIAMOND, POOLS, begun, diamond, fleet_in, held, held_task
 
 
 @pytest.fixture
@@ -197,7 +197,7 @@ def test_a_programs_own_app_keeps_its_broker_and_its_broker_does_not_move_flowq(
     theirs = RedisServer(fleet.folder / "own").start()
     try:
         env = {"CELERY_BROKER_URL": theirs.url, "CELERY_RESULT_BACKEND": theirs.url}
-        start_in_folder(fleet, *POOLS[pool], imports="own,tests.faults.flows", env=env)
+        start_in_folder(fleet, *POOLS[pool], imports="own,tests.worker.faults.flows", env=env)
         assert outputs(submit("own")) == [["own", "own"]]
         probe.open_gate("task")
         assert [held_task.delay("task").get(30)] == probe.marks("task")

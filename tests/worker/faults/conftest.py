@@ -1,6 +1,6 @@
 import pytest
 
-from tests.faults.flows import POOLS, fleet_in
+from tests.worker.faults.flows import POOLS, fleet_in
 
 
 @pytest.fixture

@@ -6,11 +6,11 @@ import signal
 import pytest
 
 import flowq
-from tests.faults.flows import begun, fleet_in, held, held_task
 from tests.support import probe
 from tests.support.fleet import eventually
 from tests.support.proxy import Proxy
 from tests.support.shapes import outputs
+from tests.worker.faults.flows import begun, fleet_in, held, held_task
 
 
 @pytest.fixture

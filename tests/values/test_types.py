@@ -39,7 +39,7 @@ from flowq.values.types import (
     matcher,
     may_match,
 )
-from tests.test_codec import Access, Box, Colour, Point, damaged, random_value
+from tests.values.test_codec import Access, Box, Colour, Point, damaged, random_value
 
 T = TypeVar("T")
 UserId = NewType("UserId", int)

@@ -9,9 +9,9 @@ from contextlib import suppress
 import pytest
 
 from flowq import RunFailed
-from tests.faults.flows import DIAMOND, POOLS, begun, diamond, one_worker, single
 from tests.support import probe
 from tests.support.shapes import outputs
+from tests.worker.faults.flows import DIAMOND, POOLS, begun, diamond, one_worker, single
 
 
 class Unprintable(Exception):

@@ -6,10 +6,10 @@ import signal
 from flowq import FunctionExecutor, Retry, WorkflowBuilder
 from flowq.store import Store
 from flowq.threads import blocking
-from tests.faults.flows import SHORT_LEASE, begun, held, held_task, outlast_a_lease, single
 from tests.support import probe
 from tests.support.fleet import eventually
 from tests.support.shapes import echo, outputs, ran
+from tests.worker.faults.flows import SHORT_LEASE, begun, held, held_task, outlast_a_lease, single
 
 
 def test_a_killed_workers_step_and_task_move_to_another(fleet, pool):

@@ -10,10 +10,10 @@ from celery.exceptions import WorkerLostError
 
 import flowq
 from flowq import WorkerLost
-from tests.faults.flows import POOLS, begun, held, single
 from tests.support import probe
 from tests.support.fleet import eventually
 from tests.support.shapes import outputs
+from tests.worker.faults.flows import POOLS, begun, held, single
 
 
 def segfault():

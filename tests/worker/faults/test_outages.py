@@ -8,7 +8,12 @@ import pytest
 
 import flowq
 from flowq import Unavailable
-from tests.faults.flows import (
+from tests.support import probe
+from tests.support.fleet import RedisServer, eventually
+from tests.support.ports import free_port
+from tests.support.proxy import Proxy
+from tests.support.shapes import outputs, ran
+from tests.worker.faults.flows import (
     DIAMOND,
     begun,
     diamond,
@@ -17,11 +22,6 @@ from tests.faults.flows import (
     held_task,
     outlast_a_lease,
 )
-from tests.support import probe
-from tests.support.fleet import RedisServer, eventually
-from tests.support.ports import free_port
-from tests.support.proxy import Proxy
-from tests.support.shapes import outputs, ran
 
 
 @pytest.fixture
