@@ -24,6 +24,7 @@ from flowq.store.writes import (
 from flowq.telemetry.origin import Origin
 from flowq.values import codec
 from flowq.values.types import describe, describe_value, dump_type
+from flowq.views.run_ids import nonce_of
 
 
 def step_for(node: Node) -> NewStep:
@@ -91,14 +92,6 @@ def _prepare(graph: Graph) -> _Prepared:
     return _prepared[graph]
 
 
-def _nonce(origin: Origin) -> str:
-    return f"{origin.seed & 0xFFFFFFFF:x}"
-
-
-def child_run_id(parent: Meta, step: int) -> str:
-    return f"{parent.run_id}/{_nonce(Origin(*parent.trace))}.{step}"
-
-
 def new_run(
     graph: Graph,
     run_id: str,
@@ -121,7 +114,7 @@ def new_run(
     start: Start = {
         "id": keys.escape(run_id),
         "flow": prepared.flow,
-        "nonce": _nonce(origin),
+        "nonce": nonce_of(origin),
         "meta": meta.pack(),
         "plan": prepared.plan,
         "digest": codec.digest(payload),

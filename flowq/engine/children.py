@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from flowq.client.submission import child_run_id, new_run
+from flowq.client.submission import new_run
 from flowq.errors import NotFound, RunCancelled, RunFailed
 from flowq.graph.graph import Graph
 from flowq.store import Store
@@ -10,6 +10,7 @@ from flowq.store.records import Ticket
 from flowq.telemetry.origin import Origin, mint_child
 from flowq.telemetry.spans import ExecutorSpan, RunTrace
 from flowq.values import codec
+from flowq.views.run_ids import child_run_id
 
 
 def child_id(ticket: Ticket) -> str:

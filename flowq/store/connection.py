@@ -124,8 +124,8 @@ class _Socket(asyncio.Protocol):
 class Connection:
     """Sends commands, again and again if need be: every one must be safe to repeat.
 
-    A `patient` connection never gives up. Any other fails at once if it has never been connected, and
-    otherwise after `CLIENT_PATIENCE_SECONDS`.
+    A `patient` connection never gives up. Any other fails at once if it has never been connected,
+    and otherwise after `CLIENT_PATIENCE_SECONDS`.
     """
 
     def __init__(

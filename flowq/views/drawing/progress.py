@@ -3,7 +3,6 @@
 from collections import Counter
 from contextlib import suppress
 
-from flowq.client.submission import child_run_id
 from flowq.errors import NotFound
 from flowq.graph.graph import Graph, WorkflowExecutor
 from flowq.store import Store
@@ -11,6 +10,7 @@ from flowq.store.records import Snapshot
 from flowq.views.drawing.sketch import Look, Progress
 from flowq.views.explanation import Kind, half_filled_joins, waits_of
 from flowq.views.log import history
+from flowq.views.run_ids import child_run_id
 
 # Of several at one executor, the last here is shown.
 _MARKS: dict[Kind, tuple[Look, str]] = {

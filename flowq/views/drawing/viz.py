@@ -4,10 +4,8 @@ import shutil
 import subprocess
 import tempfile
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import TYPE_CHECKING, Any, Literal, get_args
 
-from flowq.client.async_run import AsyncRun
-from flowq.client.run import Run
 from flowq.errors import FlowqError, InvalidInput
 from flowq.graph.graph import Graph
 from flowq.store import Store
@@ -16,6 +14,10 @@ from flowq.views.drawing.dot import to_dot
 from flowq.views.drawing.mermaid import to_mermaid
 from flowq.views.drawing.progress import progress_of
 from flowq.views.drawing.sketch import Progress, Sketch
+
+if TYPE_CHECKING:
+    from flowq.client.async_run import AsyncRun
+    from flowq.client.run import Run
 
 Format = Literal["svg", "png", "pdf", "dot", "mermaid"]
 
@@ -27,7 +29,7 @@ class WorkflowViz:
         run: A run of this workflow, or its id. Its path so far is coloured, and its waits marked.
     """
 
-    def __init__(self, workflow: Graph, run: Run | AsyncRun | str | None = None) -> None:
+    def __init__(self, workflow: Graph, run: "Run | AsyncRun | str | None" = None) -> None:
         if not isinstance(workflow, Graph):
             raise InvalidInput(f"WorkflowViz got {workflow!r}, but needs a workflow. Call build().")
         progress = None
