@@ -2,9 +2,11 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import AbstractContextManager
 from functools import cached_property
 from typing import Any, TypeVar
 
+from flowq.engine.once import Journal, scope
 from flowq.engine.outbox import NO_DEFAULT, Outbox
 from flowq.engine.runtime import Runtime
 from flowq.engine.state import SharedState
@@ -152,19 +154,20 @@ class WorkflowContext(Context[Sent, Yielded]):
         return _done(outbox.request(request_data, response_type, request_id, timeout, default))
 
     async def once(self, key: str, call: Callable[[], Awaitable[T]]) -> T:
-        """Await `call()` and record its result, which this step gets for that key from then on."""
+        """Await `call()` and record its result, which later attempts get for that key instead.
+
+        An attempt may use a key once. Keys that are used inside `call` are scoped by this one.
+        """
         self._open()
-        journal = await asyncio.shield(self._journal)
-        if check_name("The key of a call", key) in journal:
-            return codec.decode(journal[key])  # type: ignore[no-any-return]
-        result = await call()
-        journal[key] = codec.encode(result, "result")
-        await self._runtime.store.steps.remember(self._ticket, key, journal[key])
-        return result
+        return await self._journal.once(key, call)
+
+    def scope(self, name: str) -> AbstractContextManager[None]:
+        """Within this block, the keys of `once` are apart from those of every other scope."""
+        return scope(name)
 
     @cached_property
-    def _journal(self) -> asyncio.Future[dict[str, bytes]]:
-        return asyncio.ensure_future(self._runtime.store.steps.journal(self._ticket))
+    def _journal(self) -> Journal:
+        return Journal(self._runtime.store.steps, self._ticket)
 
 
 class SyncWorkflowContext(Context[Sent, Yielded]):
