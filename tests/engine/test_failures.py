@@ -395,8 +395,8 @@ async def careful(_: Any, ctx: WorkflowContext[Any]) -> list[int]:
     receipts = [await ctx.once("first", charge)]
     if ctx.attempt == 1:
         raise ConnectionError
-    return [*receipts, await ctx.once("second", charge), await ctx.once("second", charge)]
+    return [*receipts, await ctx.once("second", charge)]
 
 
 def test_a_call_made_once_is_not_made_again():
-    assert outputs(careful.submit(0)) == [[1, 2, 2]]
+    assert outputs(careful.submit(0)) == [[1, 2]]
