@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
-from typing import TYPE_CHECKING, Any, Literal, overload
+from typing import Any, Literal, overload
 
 from pydantic import BaseModel
 
@@ -14,9 +14,6 @@ from flowq.agents.tools import Tool
 from flowq.agents.traced import OpenTelemetryChatClient, describe_answer, describe_request
 from flowq.errors import InvalidInput, check_count
 from flowq.telemetry.genai import recording
-
-if TYPE_CHECKING:
-    from flowq.agents.executor import AgentExecutor
 
 
 class Agent:
@@ -133,12 +130,6 @@ class Agent:
             response = await turn.run(messages)
             describe_answer(span, response.messages[-1], response)
             return response
-
-    def as_executor(self) -> "AgentExecutor":
-        """The node that stands for this agent where a builder is given the agent itself."""
-        from flowq.agents.executor import AgentExecutor
-
-        return AgentExecutor(self)
 
 
 def _by_name(functions: Iterable[Callable[..., Any]]) -> dict[str, Tool]:

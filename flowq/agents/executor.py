@@ -3,13 +3,15 @@
 from dataclasses import replace
 from typing import Never, Unpack
 
-from flowq import Executor, WorkflowContext, WorkflowEvent, handler
 from flowq.agents.agent import Agent
 from flowq.agents.conversation import Input, as_heard_by, extended, messages_in
 from flowq.agents.errors import ModelRateLimited
 from flowq.agents.messages import AgentExecutorResponse, AgentResponseUpdate, Message
+from flowq.engine.context import WorkflowContext
 from flowq.errors import InvalidWorkflow, RetryAfter
-from flowq.graph.executors import ExecutorOptions
+from flowq.graph.executors import Executor, ExecutorOptions
+from flowq.graph.handlers import handler
+from flowq.views.events import WorkflowEvent
 
 
 class AgentExecutor(Executor):

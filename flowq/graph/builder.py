@@ -1,5 +1,6 @@
 """Collects executors and edges."""
 
+import pkgutil
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import Literal, Self
@@ -22,6 +23,9 @@ from flowq.graph.graph import Blueprint
 from flowq.graph.options import TelemetryOptions, check_name
 
 ExecutorLike = Executor | StandsForExecutor
+
+# Agents need an extra, so they are known by name, and their node is loaded only when one is given.
+_AGENTS = {"flowq.agents.agent.Agent"}
 
 
 def _check_choice(what: str, value: object, *choices: str) -> None:
@@ -81,8 +85,8 @@ class GraphBuilder:
     def _add(self, given: ExecutorLike) -> str:
         if id(given) not in self._executors:
             executor = given
-            if not isinstance(given, Executor | type) and hasattr(given, "as_executor"):
-                executor = given.as_executor()
+            if any(f"{cls.__module__}.{cls.__name__}" in _AGENTS for cls in type(given).__mro__):
+                executor = pkgutil.resolve_name("flowq.agents:AgentExecutor")(given)
             if not isinstance(executor, Executor):
                 raise InvalidWorkflow(
                     f"{given!r} is not an executor. Decorate a function with @executor, wrap a "

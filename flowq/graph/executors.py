@@ -85,9 +85,12 @@ class Executor:
 
 
 class StandsForExecutor(Protocol):
-    """Something that a builder takes in an executor's place, such as an agent."""
+    """An agent, which a builder takes in an executor's place."""
 
-    def as_executor(self) -> Executor: ...
+    @property
+    def name(self) -> str | None: ...
+    @property
+    def run(self) -> Callable[..., Any]: ...
 
 
 class FunctionExecutor(Executor):
