@@ -10,7 +10,6 @@ from contextlib import suppress
 from flowq.errors import FlowqError
 from flowq.store import Store, keys
 from flowq.store.inbox import Subscription
-from flowq.worker.celery.transport import task_lists
 
 logger = logging.getLogger("flowq.worker")
 
@@ -25,12 +24,14 @@ class Heartbeat:
         worker: str,
         workflows: list[tuple[str, int]],
         *,
+        task_lists: Callable[[str], list[str]],
         redis_uptime: float,
         on_enlisted: Callable[[], object],
     ) -> None:
         self._store = store
         self._worker = worker
         self._workflows = workflows
+        self._task_lists = task_lists
         self._on_enlisted = on_enlisted
         self._lease = store.link.settings.lease_seconds
         self._interval = min(self._lease / 5, _LONGEST_BEAT_SECONDS)
@@ -107,6 +108,6 @@ class Heartbeat:
         names, flows = self._store.link.keys, [keys.flow(*each) for each in self._workflows]
         lists = []
         for queue in self._queues:
-            lists += task_lists(names, queue)
+            lists += self._task_lists(queue)
             lists += [name for flow in flows for name in names.step_lists(queue, flow)]
         return lists

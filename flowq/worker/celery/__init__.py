@@ -1,6 +1,6 @@
 """The Celery side: the app, its transport, its tasks, the pool and the consumer.
 
-Whatever leans on a private name of Celery or kombu is in this package.
+Every private name of Celery, kombu and billiard that flowq uses is in this package.
 """
 
 from flowq.worker.celery import tasks as _registers_the_tasks  # noqa: F401

@@ -1,4 +1,4 @@
-"""`flowq.app`."""
+"""`flowq.app`, the Celery app that steps and ordinary tasks run on."""
 
 import threading
 from functools import cached_property
@@ -20,7 +20,7 @@ class App(Celery):
 
     amqp_cls = "flowq.worker.celery.consumer:AMQP"
     step_worker: "StepWorker | None" = None
-    """This process's place in the fleet, while it runs a worker."""
+    """Set while this process runs a worker."""
     _has_reached_redis = False
 
     @cached_property
@@ -35,13 +35,13 @@ class App(Celery):
 
     def send_task(self, *args: Any, **options: Any) -> Any:
         if not (self._has_reached_redis or _state.get_current_worker_task()):
-            # Says at once what is wrong with the URL, where Celery would try it for 20 s.
+            # This reports a wrong URL at once. Celery would keep trying it for 20 s.
             blocking(transport.server_info())
             self._has_reached_redis = True
         return super().send_task(*args, **options)
 
     def _get_backend(self) -> Any:
-        # As an attribute, the setting would give way to `CELERY_RESULT_BACKEND`.
+        # `conf.result_backend` would read `CELERY_RESULT_BACKEND`, which is the user's own app's.
         return super()._get_backend() if self.conf["result_backend"] else transport.Results(self)
 
     def forget_connections(self) -> None:
@@ -78,15 +78,3 @@ def _create() -> App:
 
 
 app = _create()
-
-
-def defer_to_own_app(**_: Any) -> None:
-    """Make the program's own Celery app current, so that its shared tasks keep their broker."""
-    own = [
-        other
-        for other in (_state.get_current_app(), *_state._get_active_apps())
-        if other is not app and other.set_as_current
-    ]
-    if own:
-        own[0].set_current()
-        own[0].set_default()

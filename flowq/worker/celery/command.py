@@ -21,10 +21,10 @@ from flowq.store.connection import Refused
 from flowq.store.fleet import unfit
 from flowq.telemetry.setup import flush_telemetry, start_worker_telemetry
 from flowq.threads import blocking
-from flowq.worker.celery.app import defer_to_own_app
-from flowq.worker.celery.pool import DEFAULT_CONCURRENCY, AsyncioPool
+from flowq.worker.celery.asyncio_pool import DEFAULT_CONCURRENCY, AsyncioPool
+from flowq.worker.celery.prefork_pool import PreforkPool
 from flowq.worker.celery.transport import server_info
-from flowq.worker.processes.prefork import PreforkPool
+from flowq.worker.celery.user_app import defer_to_user_app
 
 logger = logging.getLogger("flowq.worker")
 
@@ -83,10 +83,10 @@ class Worker(worker.Worker):
             self.redis_info = _wait_for_redis()
         except FlowqError as error:
             sys.exit(f"flowq: {error}")
-        defer_to_own_app()
+        defer_to_user_app()
         start_worker_telemetry()
-        # By default, a quarter of a busy worker's time goes on collecting steps that are still
-        # in flight, and the modules that it has loaded.
+        # With the default thresholds, a busy worker spends a quarter of its time in the garbage
+        # collector, scanning its loaded modules and the steps that are still in flight.
         gc.freeze()
         gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
 
@@ -142,13 +142,13 @@ class Worker(worker.Worker):
         if isinstance(self.pool, PreforkPool):
             self.pool.kill_children()
         if self.app.step_worker:
-            self.app.step_worker.hand_back()
+            self.app.step_worker.steps.hand_back()
         flush_telemetry(1)
         os._exit(1)
 
     def start(self) -> None:
         try:
-            # This thread only keeps Celery's books, and each Redis command would be its own trace.
+            # Otherwise each Redis command that Celery's own thread sends would be a trace.
             with suppress_instrumentation():
                 super().start()
         finally:

@@ -1,19 +1,18 @@
-"""Where Celery's consumer meets the lease: it says what to serve, and flowq does the taking."""
+"""Celery's consumer. It chooses the queues and the prefetch, and flowq's intake does the taking."""
 
 import time
 import warnings
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 import kombu
 import redis
 from celery.app import amqp
-from celery.exceptions import WorkerLostError
-from celery.worker import consumer, request
+from celery.worker import consumer
 
-from flowq.worker.intake import TICKET
-from flowq.worker.processes.prefork import PreforkPool
+from flowq.worker.celery.prefork_pool import PreforkPool
+from flowq.worker.celery.request import Request
+from flowq.worker.celery.step_worker import StepWorker
 
 _MOST_PREFETCH = 0xFFFF
 _REFUSED_SECONDS = 1
@@ -23,7 +22,7 @@ class TaskConsumer(kombu.Consumer):
     app: Any = None
 
     def consume(self, no_ack: bool | None = None) -> None:
-        self.app.step_worker.serve([queue.name for queue in self.queues])
+        self.app.step_worker.steps.serve([queue.name for queue in self.queues])
 
     def cancel_by_queue(self, queue: Any) -> None:
         super().cancel_by_queue(queue)
@@ -32,7 +31,7 @@ class TaskConsumer(kombu.Consumer):
     def qos(
         self, prefetch_size: int = 0, prefetch_count: int = 0, apply_global: bool = False
     ) -> None:
-        self.app.step_worker.resize(prefetch_count or _MOST_PREFETCH)
+        self.app.step_worker.steps.resize(prefetch_count or _MOST_PREFETCH)
 
 
 class AMQP(amqp.AMQP):
@@ -49,51 +48,14 @@ class AMQP(amqp.AMQP):
         return created
 
 
-class Request(request.Request):
-    """Tells its receipt enough to tell a crash from a task that asks to be requeued."""
-
-    def __init__(self, message: Any, *args: Any, **options: Any) -> None:
-        super().__init__(message, *args, **options)
-        message.channel.request = self
-
-    def info(self, safe: bool = False) -> dict[str, Any]:
-        info: dict[str, Any] = super().info(safe)
-        if TICKET in self.request_dict:  # a step's arguments are empty, so describe it
-            info["args"] = self.argsrepr
-        return info
-
-    def on_failure(self, exc_info: Any, *args: Any, **options: Any) -> None:
-        error = getattr(exc_info.exception, "exc", exc_info.exception)
-        self.message.channel.has_crashed = isinstance(error, WorkerLostError | SystemExit)
-        try:
-            with suppress(MemoryError):  # Celery raises a task's own, to end the whole worker
-                super().on_failure(exc_info, *args, **options)
-        finally:
-            self._end_lease()
-
-    def on_timeout(self, soft: bool, timeout: float) -> None:
-        try:
-            super().on_timeout(soft, timeout)
-        finally:
-            if not soft:
-                self._end_lease()
-
-    def _end_lease(self) -> None:
-        """Where Celery has not, it counts on a redelivery that no live worker's lease gets."""
-        receipt = self.message.channel
-        receipt.settle("crashed" if receipt.has_crashed else "done")
-
-
 class Consumer(consumer.Consumer):
     def start(self) -> None:
-        from flowq.worker.celery.step_worker import StepWorker
-
         self.app.Task.Request = Request
         self.app.step_worker = StepWorker(self)
         super().start()
 
     def call_soon_ack(self, settle: Callable[..., None], *args: Any, **options: Any) -> None:
-        """At once: an ack needs no connection of Celery's, whose loop has stopped in a drain."""
+        """Acknowledge at once. Celery would wait for its loop, which has stopped during a drain."""
         settle(*args, **options)
 
     def on_connection_error_after_connected(self, error: Exception) -> None:
@@ -109,7 +71,7 @@ class Consumer(consumer.Consumer):
     def on_close(self) -> None:
         super().on_close()
         if self.app.step_worker:
-            self.app.step_worker.handover.give_back(self._has_begun)
+            self.app.step_worker.deliveries.give_back(self._has_begun)
 
     def _has_begun(self, request: Request) -> bool:
         is_with_a_child = isinstance(self.pool, PreforkPool) and self.pool.has_sent(request.id)

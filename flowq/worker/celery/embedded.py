@@ -14,8 +14,8 @@ from flowq.errors import Unavailable
 from flowq.telemetry import celery_spans
 from flowq.threads import next_in
 from flowq.worker.celery.app import app
+from flowq.worker.celery.asyncio_pool import DEFAULT_CONCURRENCY, AsyncioPool
 from flowq.worker.celery.command import check_redis
-from flowq.worker.celery.pool import DEFAULT_CONCURRENCY, AsyncioPool
 
 
 def _shut_down() -> None:

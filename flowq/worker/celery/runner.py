@@ -26,11 +26,17 @@ def describe_step(ticket: Ticket) -> str:
 
 
 class Runner:
-    def __init__(self, app: Any, hostname: str, on_end: Callable[[Ticket], None]) -> None:
+    def __init__(
+        self,
+        app: Any,
+        hostname: str,
+        loop: asyncio.AbstractEventLoop,
+        on_end: Callable[[Ticket], None],
+    ) -> None:
         self._tasks = {name: app.tasks[name] for name in ("flowq.execute", "flowq.dispatch")}
         self._hostname = hostname
         self._on_end = on_end
-        self._loop = asyncio.get_running_loop()
+        self._loop = loop
         self.greenlets = Greenlets()
         self._jobs: dict[asyncio.Task[None], Ticket | None] = {}
         self._direct: dict[str, tuple[dict[str, Any], float]] = {}

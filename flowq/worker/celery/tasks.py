@@ -20,8 +20,9 @@ from flowq.telemetry import celery_spans
 from flowq.values import codec
 from flowq.worker import greenlets
 from flowq.worker.celery.app import app
+from flowq.worker.celery.current_task import thread_scope
 from flowq.worker.intake import TICKET
-from flowq.worker.processes import child as child_process
+from flowq.worker.processes import child
 
 _ANOTHER_WORKER_SECONDS = 1
 
@@ -31,9 +32,9 @@ def _run(step: Callable[[Runtime, Ticket], Coroutine[Any, Any, None]], task: Any
     if not isinstance(ticket, Ticket):
         raise InvalidInput(f"Only flowq sends {task.name}. Start a run with workflow.submit().")
     if greenlets.is_on_the_loop() and app.step_worker:
-        greenlets.drive(step(app.step_worker.runtime, ticket))
+        greenlets.drive(step(app.step_worker.steps.runtime, ticket))
     else:
-        child_process.run(step, ticket, app.loader.catalog)
+        child.run(step, ticket, app.loader.catalog, thread_scope)
 
 
 def _trace_context(request: Any) -> Any:
@@ -47,7 +48,7 @@ celery_spans.context_of_step = _trace_context
 
 class _StepTask(Task):
     ignore_result = acks_late = reject_on_worker_lost = True
-    Request = "flowq.worker.celery.consumer:Request"
+    Request = "flowq.worker.celery.request:Request"
 
     @cached_property
     def backend(self) -> Any:
@@ -69,7 +70,7 @@ def submit_task(task: Any, *result: Any, workflow: list[Any], payload: str | Non
     try:
         found: Any = app.loader.catalog.find(*workflow)
     except WorkflowChanged as error:
-        # A retry would make these anew, from the payload.
+        # Without these, the retry would describe its arguments by the payload.
         shown = {name: task.request.get(name) for name in ("argsrepr", "kwargsrepr")}
         raise task.retry(exc=error, countdown=_ANOTHER_WORKER_SECONDS, **shown) from None
     if payload is None and len(result) != 1:

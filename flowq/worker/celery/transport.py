@@ -1,7 +1,7 @@
 """kombu's Redis transport and Celery's Redis backend, pointed at flowq's one URL.
 
 They carry `inspect`, events, results and the sending of ordinary tasks. Messages are taken by
-`intake.py`, since kombu's pop and its record of it are two moves, and a crash between loses one.
+`intake.py`: kombu pops a message and records it in two commands, and a crash between them loses it.
 """
 
 import time
@@ -40,7 +40,7 @@ _TCP_ONLY = (
     "socket_connect_timeout",
 )
 # A task waits for Redis, like a step. Giving up would lose its result or its successor.
-_PATIENT_IN_TASKS = Retry(
+_RETRY_IN_TASKS = Retry(
     ConstantBackoff(_RETRY_SECONDS),
     retries=-1,
     supported_errors=(
@@ -57,14 +57,14 @@ def _target() -> dict[str, Any]:
     return {"db": 0, **redis.connection.parse_url(settings.current().redis_url)}  # type: ignore[no-untyped-call]
 
 
-def _aimed(parameters: dict[str, Any], target: dict[str, Any]) -> dict[str, Any]:
+def _with_target(parameters: dict[str, Any], target: dict[str, Any]) -> dict[str, Any]:
     unfit = _TCP_ONLY if "path" in target else ()
     fit = {name: value for name, value in parameters.items() if name not in unfit}
-    return fit | target | {"retry": _PATIENT_IN_TASKS, "redis_connect_func": _greet}
+    return fit | target | {"retry": _RETRY_IN_TASKS, "redis_connect_func": _on_connect}
 
 
-def _greet(connection: Any) -> None:
-    # Celery drops connections unclosed, and in a cycle the socket may be collected first and warn.
+def _on_connect(connection: Any) -> None:
+    # Celery drops connections without closing them, and their sockets would warn when collected.
     weakref.finalize(connection, connection._sock.close).atexit = False
     connection.on_connect_check_health(check_health=False)
 
@@ -73,7 +73,7 @@ class Channel(stock.Channel):
     def _connparams(self, asynchronous: bool = False) -> dict[str, Any]:
         target = _target()
         self.connection_class = target.pop("connection_class", redis.Connection)
-        return _aimed(super()._connparams(asynchronous), target)
+        return _with_target(super()._connparams(asynchronous), target)
 
     def _put(self, queue: str, message: dict[str, Any], **options: Any) -> None:
         if "task" not in message["headers"]:
@@ -98,10 +98,10 @@ async def server_info() -> dict[str, str]:
     return await Store.shared().fleet.server_info()
 
 
-def task_lists(keys: Keys, queue: str) -> list[str]:
+def task_lists(queue: str) -> list[str]:
     """The lists that kombu keeps a queue's ordinary tasks in, one per priority."""
     suffixes = [f"{Channel.sep}{step}" if step else "" for step in Channel.priority_steps]
-    return [f"{keys.celery}{queue}{suffix}" for suffix in suffixes]
+    return [f"{Keys(settings.current().prefix).celery}{queue}{suffix}" for suffix in suffixes]
 
 
 class Transport(stock.Transport):
@@ -120,7 +120,7 @@ def connect(
 ) -> Connection:
     fleet, target = settings.current(), _target()
     return Connection(
-        # Only for show: it holds no password, and `Channel` goes by the settings.
+        # This URL is only for logs, so it has no password. `Channel` reads the real one.
         f"flowq://{'socket' if 'path' in target else fleet.address.split('/')[2]}/{target['db']}",
         heartbeat=options.get("heartbeat"),
         transport_options={
@@ -143,7 +143,7 @@ def forget_pools() -> None:
             registry.pop(key)
 
 
-class _Listener(ResultConsumer):
+class _ResultConsumer(ResultConsumer):
     """Celery waits for good on a result that is announced while its subscription is being renewed,
     or has gone silent. So in each quiet second, this reads the results that it waits for."""
 
@@ -176,14 +176,14 @@ class _Listener(ResultConsumer):
 class Results(RedisBackend):
     """Where ordinary tasks keep their results."""
 
-    ResultConsumer = _Listener
+    ResultConsumer = _ResultConsumer
     connparams: dict[str, Any]
 
     def __init__(self, app: Any) -> None:
         super().__init__(app=app)
         self.fleet = settings.current()
         limits = {"socket_timeout": _SOCKET_SECONDS, "socket_connect_timeout": _SOCKET_SECONDS}
-        self.connparams = _aimed(self.connparams | limits, _target())
+        self.connparams = _with_target(self.connparams | limits, _target())
         self.url = self.fleet.address
         prefix = Keys(self.fleet.prefix).celery.encode()
         for name in ("task_keyprefix", "group_keyprefix", "chord_keyprefix"):

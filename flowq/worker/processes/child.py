@@ -16,7 +16,7 @@ from flowq.store.records import Ticket
 from flowq.store.writes import Commit
 from flowq.telemetry.setup import ensure_telemetry, flush_telemetry
 from flowq.threads import run_despite_exits
-from flowq.worker.celery.scopes import start_runtime
+from flowq.worker.runtime import ThreadScope, start_runtime
 
 _LOOK_SECONDS = 0.25
 
@@ -37,18 +37,21 @@ def _complete(loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, Any]) -
     return task.result() if task.done() else None
 
 
-async def _start(catalog: Catalog) -> Runtime:
+async def _start(catalog: Catalog, thread_scope: ThreadScope) -> Runtime:
     ensure_telemetry()
     # billiard turns SIGTERM into SystemExit, which would look like the handler's own failure.
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    return start_runtime(catalog, is_shared=False)[0]
+    return start_runtime(catalog, thread_scope, is_shared=False)[0]
 
 
 def run(
-    step: Callable[[Runtime, Ticket], Coroutine[Any, Any, None]], ticket: Ticket, catalog: Catalog
+    step: Callable[[Runtime, Ticket], Coroutine[Any, Any, None]],
+    ticket: Ticket,
+    catalog: Catalog,
+    thread_scope: ThreadScope,
 ) -> None:
     global _runtime
-    _runtime = _runtime or _complete(uvloop.new_event_loop(), _start(catalog))
+    _runtime = _runtime or _complete(uvloop.new_event_loop(), _start(catalog, thread_scope))
     loop = _runtime.loop
     _runtime.delegate_commit = None if _for_parent is None else _offer_to_parent
 

@@ -3,37 +3,38 @@
 import asyncio
 import subprocess
 import sys
+from collections.abc import Callable
+from functools import partial
 from multiprocessing.connection import Connection, Pipe
 from typing import Any
-
-from celery import platforms
-from celery.app.trace import trace_task_ret
-from celery.exceptions import WorkerLostError
 
 from flowq import settings
 from flowq.graph import catalog
 from flowq.telemetry import celery_spans, relay
 from flowq.telemetry.setup import ensure_telemetry
 from flowq.threads import in_thread
-from flowq.worker.celery.app import app, defer_to_own_app
-from flowq.worker.processes import child as child_process
+from flowq.worker.processes.child import finish
 
 _MOST_CHILDREN = 8
 
 
+class ProcessDied(Exception):
+    """The child process ended before it had finished its task."""
+
+
 class _Child:
-    def __init__(self, log_level: int) -> None:
+    def __init__(self, main: str, includes: list[str], log_level: int) -> None:
         self._pipe, theirs = Pipe()
         invitation = relay.invitation()
         with theirs:
-            program = f"import {__name__} as it; it.serve({theirs.fileno()})"
+            program = f"import {main} as it; it.main({theirs.fileno()})"
             self._process = subprocess.Popen(
                 [sys.executable, "-c", program],
                 pass_fds=[theirs.fileno(), *invitation[0]],
                 stdin=subprocess.DEVNULL,
                 start_new_session=True,
             )
-        modules = dict.fromkeys([*app.conf.include, *catalog.builders])
+        modules = dict.fromkeys([*includes, *catalog.builders])
         self._pipe.send((settings.current(), sys.path, [*modules], log_level, invitation))
 
     def run(self, arguments: tuple[Any, ...]) -> Any:
@@ -42,7 +43,7 @@ class _Child:
             return self._pipe.recv()
         except (EOFError, OSError):
             self._pipe.close()
-            raise WorkerLostError(f"Its process exited with {self._process.wait()}.") from None
+            raise ProcessDied(f"Its process exited with {self._process.wait()}.") from None
 
     def dismiss(self) -> None:
         self._pipe.close()
@@ -53,10 +54,15 @@ class _Child:
 
 
 class Isolation:
-    """A child has one task at a time. One that survives takes the next, while there are any."""
+    """A child has one task at a time. One that survives takes the next, while there are any.
 
-    def __init__(self, log_level: int) -> None:
-        self._log_level = log_level
+    Args:
+        main: The module whose `main(descriptor)` a child runs, and which calls `serve`.
+        includes: The modules that the worker imported, beside those that built its workflows.
+    """
+
+    def __init__(self, main: str, includes: list[str], log_level: int) -> None:
+        self._start_child = partial(_Child, main, includes, log_level)
         self._slots = asyncio.Semaphore(_MOST_CHILDREN)
         self._idle: list[_Child] = []
         self._waiting = 0
@@ -65,7 +71,7 @@ class Isolation:
         self._waiting += 1
         async with self._slots:
             self._waiting -= 1
-            child = self._idle.pop() if self._idle else _Child(self._log_level)
+            child = self._idle.pop() if self._idle else self._start_child()
             try:
                 result = await in_thread(lambda: child.run(arguments))
             except asyncio.CancelledError:
@@ -78,22 +84,19 @@ class Isolation:
         return result
 
 
-def serve(descriptor: int) -> None:
-    """The child's side."""
-    platforms.set_pdeathsig("SIGKILL")
+def serve(
+    descriptor: int, load: Callable[[list[str], int], None], run_task: Callable[..., Any]
+) -> None:
+    """The child's side. `load` gets the modules to import and the log level."""
     with Connection(descriptor) as pipe:
         fleet, sys.path[:], modules, log_level, invitation = pipe.recv()
         settings.use(fleet)
-        app.set_default()
-        app.loader.init_worker()
-        app.loader.include([name for name in modules if name != "__main__"])
-        app.log.setup(log_level)
-        defer_to_own_app()
+        load([name for name in modules if name != "__main__"], log_level)
         ensure_telemetry()
         relay.accept(*invitation)
         celery_spans.spare_steps()
         try:
             while True:
-                pipe.send(trace_task_ret(*pipe.recv(), app=app))
+                pipe.send(run_task(*pipe.recv()))
         except EOFError:
-            child_process.finish()
+            finish()

@@ -1,105 +1,42 @@
-"""Celery's prefork pool, for CPU-bound work. The main process routes, and children run handlers."""
+"""What a prefork worker needs beside Celery's pool: how far to prefetch, and a child's set-up."""
 
 import os
-import signal
 import time
 from collections import deque
 from collections.abc import Callable
-from contextlib import suppress
-from typing import Any
 
-from celery import signals
-from celery.concurrency.asynpool import _get_job_writer
-from celery.concurrency.prefork import TaskPool
 from opentelemetry import context
 
-from flowq.store.writes import Commit
-from flowq.worker.celery.app import defer_to_own_app
-from flowq.worker.intake import TICKET
-from flowq.worker.processes import child as child_process
-
-_LOOK_SECONDS = 0.25
+_WINDOW_SECONDS = 0.02
+_MOST_AHEAD = 64
+_BATCH_SECONDS = 0.003
 
 
-class Pace:
+class Prefetch:
     """Keeps children supplied with quick steps, and holds no slow one that others could take."""
 
-    _WINDOW_SECONDS = 0.02
-    _MOST_AHEAD = 64
-    _LINGER_SECONDS = 0.003
-
-    def __init__(self, pool: Any, outstanding: Callable[[], int]) -> None:
-        self._pool = pool
+    def __init__(self, children: Callable[[], int], outstanding: Callable[[], int]) -> None:
+        self._children = children
         self._outstanding = outstanding
-        self._ends: deque[float] = deque(maxlen=self._MOST_AHEAD)
+        self._ends: deque[float] = deque(maxlen=_MOST_AHEAD)
 
     def task_ended(self) -> None:
         self._ends.append(time.monotonic())
 
     def ahead(self) -> int:
-        """As many as the children have finished lately, not counting one each."""
-        since = time.monotonic() - self._WINDOW_SECONDS
+        """How many extra steps to hold: as many as have just finished, less one for each child."""
+        since = time.monotonic() - _WINDOW_SECONDS
         while self._ends and self._ends[0] < since:
             self._ends.popleft()
-        return max(len(self._ends) - int(self._pool.num_processes), 0)
+        return max(len(self._ends) - self._children(), 0)
 
-    def linger(self) -> float:
-        """While they have work waiting, fewer and larger calls to Redis leave them more CPU."""
-        return self._LINGER_SECONDS if self._outstanding() > 3 * self._pool.num_processes else 0
+    def batch_delay(self) -> float:
+        """Seconds to gather commits for. Fewer calls to Redis leave busy children more CPU."""
+        return _BATCH_SECONDS if self._outstanding() > 3 * self._children() else 0
 
 
-def _start_child(**_: Any) -> None:
-    # A SIGTERM for the worker's process group must drain the children, where it would kill them.
+def prepare_child() -> None:
+    # A SIGTERM for the worker's process group should drain the children, so they leave the group.
     os.setpgid(0, 0)
-    defer_to_own_app()
-    context.attach(context.Context())  # it was forked from a thread that is not traced
-
-
-class PreforkPool(TaskPool):
-    def on_start(self) -> None:
-        signals.worker_process_init.connect(_start_child)
-        signals.worker_process_shutdown.connect(child_process.finish)
-        # By itself Celery takes 10 to 15 s to report the task of a child that has died.
-        self.options["lost_worker_timeout"] = _LOOK_SECONDS
-        super().on_start()
-        self.flush = self._drop_unsent
-
-    def apply_async(self, target: Any, args: Any = None, kwargs: Any = None, **options: Any) -> Any:
-        if (ticket := args[2].get(TICKET)) is None:
-            return super().apply_async(target, args, kwargs, **options)
-        on_result = options.pop("callback")
-
-        def commit_then_report(returned: tuple[Any, list[Commit]]) -> None:
-            for commit in returned[1]:
-                self.app.step_worker.commit_for_child(ticket, commit)
-            on_result(returned[0])
-
-        return super().apply_async(
-            child_process.trace_for_parent,
-            (target, *args),
-            kwargs,
-            callback=commit_then_report,
-            **options,
-        )
-
-    def _drop_unsent(self) -> None:
-        """Celery's flush also drops tasks that a child is about to begin, and they run twice."""
-        if pool := self._pool:
-            while pool.outbound_buffer:
-                pool.outbound_buffer.pop().discard()
-            for job in list(pool._cache.values()):
-                if (writer := _get_job_writer(job)) in pool._active_writers:
-                    pool._flush_writer(job._write_to, writer)
-
-    def has_sent(self, task_id: str) -> bool:
-        jobs = self._pool._cache.values() if self._pool else ()
-        return any(job.correlation_id == task_id for job in jobs)
-
-    def register_with_event_loop(self, loop: Any) -> None:
-        super().register_with_event_loop(loop)
-        loop.call_repeatedly(_LOOK_SECONDS, self.maintain_pool)
-
-    def kill_children(self) -> None:
-        for pid in self.info["processes"] if self._pool else ():
-            with suppress(ProcessLookupError):
-                os.kill(pid, signal.SIGKILL)
+    # The child was forked from a thread in which instrumentation is suppressed.
+    context.attach(context.Context())

@@ -17,7 +17,7 @@ from celery.exceptions import SoftTimeLimitExceeded, WorkerLostError
 from flowq.threads import in_thread, throw_into
 from flowq.worker.celery.step_worker import StepWorker
 from flowq.worker.intake import SUSPECT, TICKET
-from flowq.worker.processes.isolation import Isolation
+from flowq.worker.processes.isolation import Isolation, ProcessDied
 
 logger = logging.getLogger("flowq.worker")
 
@@ -32,23 +32,25 @@ class AsyncioPool(BasePool):
     def on_start(self) -> None:
         # Celery may hand over more than its prefetch at once, when tasks with an ETA come due.
         self._slots = asyncio.Semaphore(self.limit)
-        self._isolation = Isolation(logging.getLogger().getEffectiveLevel())
+        self._isolation = Isolation(
+            "flowq.worker.celery.isolated",
+            self.app.conf.include,
+            logging.getLogger().getEffectiveLevel(),
+        )
 
     def on_apply(self, _: Any, args: tuple[Any, ...], kwargs: Any, **options: Any) -> None:
         step_worker: StepWorker = self.app.step_worker
         options["accept_callback"](os.getpid(), time.monotonic())
         job = partial(self._apply, step_worker, args, options)
-        step_worker.runtime.loop.call_soon_threadsafe(
-            step_worker.runner.launch, job, args[2].get(TICKET)
-        )
+        step_worker.steps.call_soon(step_worker.runner.launch, job, args[2].get(TICKET))
 
     async def _apply(
         self, step_worker: StepWorker, args: tuple[Any, ...], options: dict[str, Any]
     ) -> None:
-        request, tell = args[2], step_worker.handover.calls.add
+        request, tell = args[2], step_worker.deliveries.calls.add
         trace = partial(trace_task_ret, *args, app=self.app)
         isolated = partial(self._isolation.run, args)
-        is_suspect = request.get(SUSPECT) and not step_worker.runtime.settings.private
+        is_suspect = request.get(SUSPECT) and not step_worker.steps.runtime.settings.private
         try:
             if TICKET in request:  # the intake caps steps, and executors have their own timeouts
                 result = await (
@@ -62,7 +64,7 @@ class AsyncioPool(BasePool):
         except TimeoutError:
             tell(options["timeout_callback"], False, options["timeout"])
         except BaseException as error:
-            if step_worker.runtime.is_closing:
+            if step_worker.steps.runtime.is_closing:
                 raise
             tell(options["error_callback"], _as_failure(error))
         else:
@@ -108,6 +110,8 @@ class AsyncioPool(BasePool):
 def _as_failure(error: BaseException) -> ExceptionInfo:
     """As Celery's own pools do, count an exit as the loss of the task."""
     try:
+        if isinstance(error, ProcessDied):
+            raise WorkerLostError(str(error))
         raise error if isinstance(error, Exception) else WorkerLostError(repr(error))
     except Exception:
         return ExceptionInfo()

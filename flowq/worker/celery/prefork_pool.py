@@ -1,0 +1,72 @@
+"""Celery's prefork pool, for CPU-bound work. The main process routes, and children run handlers."""
+
+import os
+import signal
+from contextlib import suppress
+from typing import Any
+
+from celery import signals
+from celery.concurrency.asynpool import _get_job_writer
+from celery.concurrency.prefork import TaskPool
+
+from flowq.store.writes import Commit
+from flowq.worker.celery.user_app import defer_to_user_app
+from flowq.worker.intake import TICKET
+from flowq.worker.processes import child, prefork
+
+_LOOK_SECONDS = 0.25
+
+
+def _start_child(**_: Any) -> None:
+    prefork.prepare_child()
+    defer_to_user_app()
+
+
+class PreforkPool(TaskPool):
+    def on_start(self) -> None:
+        signals.worker_process_init.connect(_start_child)
+        signals.worker_process_shutdown.connect(child.finish)
+        # By itself Celery takes 10 to 15 s to report the task of a child that has died.
+        self.options["lost_worker_timeout"] = _LOOK_SECONDS
+        super().on_start()
+        self.flush = self._drop_unsent
+
+    def apply_async(self, target: Any, args: Any = None, kwargs: Any = None, **options: Any) -> Any:
+        if (ticket := args[2].get(TICKET)) is None:
+            return super().apply_async(target, args, kwargs, **options)
+        on_result = options.pop("callback")
+
+        def commit_then_report(returned: tuple[Any, list[Commit]]) -> None:
+            for commit in returned[1]:
+                self.app.step_worker.commit_for_child(ticket, commit)
+            on_result(returned[0])
+
+        return super().apply_async(
+            child.trace_for_parent,
+            (target, *args),
+            kwargs,
+            callback=commit_then_report,
+            **options,
+        )
+
+    def _drop_unsent(self) -> None:
+        """Celery's flush also drops tasks that a child is about to begin, and they run twice."""
+        if pool := self._pool:
+            while pool.outbound_buffer:
+                pool.outbound_buffer.pop().discard()
+            for job in list(pool._cache.values()):
+                if (writer := _get_job_writer(job)) in pool._active_writers:
+                    pool._flush_writer(job._write_to, writer)
+
+    def has_sent(self, task_id: str) -> bool:
+        jobs = self._pool._cache.values() if self._pool else ()
+        return any(job.correlation_id == task_id for job in jobs)
+
+    def register_with_event_loop(self, loop: Any) -> None:
+        super().register_with_event_loop(loop)
+        loop.call_repeatedly(_LOOK_SECONDS, self.maintain_pool)
+
+    def kill_children(self) -> None:
+        for pid in self.info["processes"] if self._pool else ():
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)

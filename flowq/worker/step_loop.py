@@ -1,0 +1,129 @@
+"""The event loop that a worker runs its steps on, with its intake and its heartbeat."""
+
+import asyncio
+import logging
+import os
+import secrets
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from typing import Any
+
+from flowq.graph.catalog import Catalog
+from flowq.graph.resources import close_resources
+from flowq.store import Store
+from flowq.store.fleet import QueueState
+from flowq.telemetry import metrics
+from flowq.threads import LoopThread, background, blocking
+from flowq.worker.heartbeat import Heartbeat
+from flowq.worker.intake import Deliver, Intake
+from flowq.worker.runtime import ThreadScope, start_runtime
+
+logger = logging.getLogger("flowq.worker")
+
+_LEAVE_SECONDS = 3
+
+
+class StepLoop:
+    """Its methods are for other threads. It takes nothing before `serve` and `resize` are called.
+
+    Args:
+        deliver: Is called on the loop with each message that the intake takes.
+        task_lists: Gives the Redis lists that hold a queue's ordinary tasks.
+    """
+
+    def __init__(
+        self,
+        hostname: str,
+        catalog: Catalog,
+        *,
+        deliver: Deliver,
+        thread_scope: ThreadScope,
+        task_lists: Callable[[str], list[str]],
+        redis_uptime: float,
+    ) -> None:
+        self.worker_id = f"{hostname}/{os.getpid()}.{secrets.token_hex(2)}"
+        self._thread = LoopThread("flowq-steps")
+        self.loop = self._thread.loop
+        self.call_soon = self.loop.call_soon_threadsafe
+        self._thread.wait(self._start_intake(catalog, deliver, thread_scope))
+        blocking(self._start_heartbeat(task_lists, redis_uptime))
+
+    async def _start_intake(self, catalog: Catalog, deliver: Deliver, scope: ThreadScope) -> None:
+        self.runtime, self._supervision = start_runtime(catalog, scope, is_shared=True)
+        self.intake = Intake(self.runtime.store, self.worker_id, deliver)
+
+    async def _start_heartbeat(
+        self, task_lists: Callable[[str], list[str]], redis_uptime: float
+    ) -> None:
+        self._heartbeat = Heartbeat(
+            self.runtime.side_store,
+            self.worker_id,
+            list(self.runtime.catalog.workflows),
+            task_lists=task_lists,
+            redis_uptime=redis_uptime,
+            on_enlisted=lambda: self.call_soon(self.intake.nudge),
+        )
+        self._beating = asyncio.create_task(self._heartbeat.run())
+        metrics.observe_queues(lambda: blocking(_read_queues()))
+
+    def serve(self, queues: list[str]) -> None:
+        self._beating.get_loop().call_soon_threadsafe(self._heartbeat.serve, queues)
+
+    def resize(self, capacity: int) -> None:
+        self.call_soon(self.intake.resize, capacity)
+
+    def stop_taking(self) -> None:
+        """Safe in a signal handler."""
+        self.call_soon(self.intake.close)
+        self.serve([])
+
+    def flush(self) -> None:
+        """Wait until Redis has ended the leases that were released."""
+        self._wait_briefly(self.intake.flush())
+
+    def hand_back(self) -> None:
+        """Give up every lease now, so that other workers need not wait for them to run out."""
+        blocking(self._hand_back())
+
+    async def _hand_back(self) -> None:
+        self._beating.cancel()
+        try:
+            async with asyncio.timeout(_LEAVE_SECONDS):
+                await self.runtime.side_store.fleet.tick()  # for the spans of runs just closed
+                await self.runtime.side_store.fleet.leave(self.worker_id)
+        except TimeoutError:
+            logger.warning("Redis is away. Any steps held here move on when their lease runs out.")
+
+    def close(self) -> None:
+        self.hand_back()
+        self._supervision.cancel()
+        self._wait_briefly(self._close_on_loop())
+        background().loop.call_soon_threadsafe(self.runtime.side_store.close)
+        self._thread.stop()
+        metrics.observe_queues(list)
+
+    def _wait_briefly(self, work: Coroutine[Any, Any, None]) -> None:
+        """The wait has a limit, because a handler may be blocking the loop."""
+        with suppress(TimeoutError):
+            asyncio.run_coroutine_threadsafe(work, self.loop).result(_LEAVE_SECONDS)
+
+    async def _close_on_loop(self) -> None:
+        self.runtime.is_closing = True
+        handlers = [task for task in self.runtime.handling if task]
+        for task in handlers:
+            task.cancel()
+        if handlers:
+            await asyncio.wait(handlers, timeout=1)
+        await close_resources()
+        self.runtime.store.close()
+
+
+async def _read_queues() -> list[QueueState]:
+    """Includes the empty queues that workers serve, so that their gauges fall to 0."""
+    try:
+        async with asyncio.timeout(1):
+            survey = await Store.shared().fleet.survey()
+    except TimeoutError:
+        return []
+    served = {(q, *flow) for w in survey.workers for q in w.queues for flow in w.workflows}
+    return [*survey.queues, *(QueueState(*each, 0, None, 1) for each in served)]
