@@ -4,7 +4,9 @@ A web handler needs four of them: `NotFound` (404), `Conflict` (409), `InvalidIn
 `Unavailable` (503).
 """
 
-import math
+import difflib
+import reprlib
+from collections.abc import Collection, Iterable
 
 
 class FlowqError(Exception):
@@ -114,27 +116,56 @@ class WorkerLost(RunFailed):
     """A step kept killing the process that ran it."""
 
 
-_CENTURY = 100 * 365 * 86400
+LONGEST_SECONDS = 100 * 365 * 86400
+LARGEST_COUNT = 2**63 - 1
+
+_LONGEST_SHOWN = 160
+_LARGEST_SHOWN_BITS = 256
+
+
+class _Brief(reprlib.Repr):
+    def __init__(self) -> None:
+        super().__init__()
+        self.maxlevel, self.maxstring, self.maxlong, self.maxother = 3, 80, 80, 80
+
+    def repr_int(self, x: int, level: int) -> str:
+        # Python refuses to print a number of more than a few thousand digits.
+        if x.bit_length() > _LARGEST_SHOWN_BITS:
+            return f"a {'negative ' * (x < 0)}number of {x.bit_length():,} bits"
+        return super().repr_int(x, level)
+
+
+def brief(value: object) -> str:
+    """A value's repr for an error message. It is short, however large the value is."""
+    text = _Brief().repr(value)
+    return text if len(text) <= _LONGEST_SHOWN else f"{text[:_LONGEST_SHOWN]}..."
 
 
 def check_seconds(what: str, seconds: float, *, zero: bool = True) -> float:
     """Return a duration, or refuse one that is negative, endless or not a number."""
     is_number = isinstance(seconds, int | float) and not isinstance(seconds, bool)
-    if (
-        not is_number
-        or math.isnan(seconds)
-        or not 0 <= seconds <= _CENTURY
-        or not (seconds or zero)
-    ):
+    if not is_number or not 0 <= seconds <= LONGEST_SECONDS or not (seconds or zero):
         least = "0 or more" if zero else "more than 0"
         raise InvalidInput(
-            f"{what} is {seconds!r}, but must be a number of seconds: {least}, up to 100 years."
+            f"{what} is {brief(seconds)}, but must be a number of seconds: {least}, up to 100 "
+            "years."
         )
     return seconds
 
 
 def check_count(what: str, count: int) -> int:
-    """Return a count, or refuse one that is not a whole number from 1 up."""
-    if not isinstance(count, int) or isinstance(count, bool) or count < 1:
-        raise InvalidInput(f"{what} is {count!r}, but must be a whole number, 1 or more.")
-    return count
+    """Return a count, or refuse one that is not a whole number from 1 up that Redis can hold."""
+    if not isinstance(count, int) or isinstance(count, bool) or not 1 <= count <= LARGEST_COUNT:
+        raise InvalidInput(
+            f"{what} is {brief(count)}, but must be a whole number, 1 or more and below 2**63."
+        )
+    return int(count)
+
+
+def check_options(what: str, given: Iterable[str], known: Collection[str]) -> None:
+    """Refuse the first of the given names that is not a known one, and suggest the nearest."""
+    for name in given:
+        if name not in known:
+            near = difflib.get_close_matches(name[:_LONGEST_SHOWN], known, n=1, cutoff=0.65)
+            advice = f"Did you mean {near[0]}=?" if near else f"It takes {', '.join(known)}."
+            raise InvalidInput(f"{what} has no option {brief(name)}. {advice}")

@@ -4,27 +4,45 @@ import logging
 import traceback
 from pathlib import Path
 
-from flowq.errors import RunFailed
+from flowq.errors import RetryAfter, RunFailed
+from flowq.graph.options import ungrouped
 from flowq.store.records import Error, Ticket
 from flowq.telemetry.origin import Origin
 
 logger = logging.getLogger("flowq.engine")
 
+_MOST_NAMED = 5
 _LONGEST_MESSAGE = 8 * 1024
 _LONGEST_TRACEBACK = 32 * 1024
 _OURS = (str(Path(__file__).parent), str(Path(__file__).parent.with_name("threads.py")))
 
 
 def describe_error(error: BaseException) -> Error:
-    is_verdict = isinstance(error, RunFailed) and error.run_id is None
-    kind = error.error_type if isinstance(error, RunFailed) and is_verdict else type(error).__name__
+    """A group is named after what it holds, since "errors in a TaskGroup" tells nobody anything."""
+    causes = sorted(ungrouped(error), key=lambda cause: isinstance(cause, RetryAfter))
+    if type(error) not in (ExceptionGroup, BaseExceptionGroup) and error is not causes[0]:
+        causes.insert(0, error)  # A group of the user's own class means something.
+    first, *others = causes
+    lines = [_message(first), *(f"Also {_kind(e)}: {_message(e)}" for e in others[:_MOST_NAMED])]
+    if len(others) > _MOST_NAMED:
+        lines.append(f"And {len(others) - _MOST_NAMED:,} more.")
+    return Error(_kind(first), _shorten("\n".join(lines), _LONGEST_MESSAGE), _traceback(error))
+
+
+def _kind(error: BaseException) -> str:
+    if isinstance(error, RunFailed) and error.run_id is None:  # The engine's own verdict.
+        return error.error_type
+    return type(error).__name__
+
+
+def _message(error: BaseException) -> str:
     try:
         message = str(error)
     except BaseException:
-        message = f"(this {kind} cannot be printed)"
+        return f"(this {_kind(error)} cannot be printed)"
     if isinstance(error, SystemExit):
-        message = f"The handler called sys.exit({message}). Return, or raise an Exception."
-    return Error(kind, _shorten(message, _LONGEST_MESSAGE), _traceback(error))
+        return f"The handler called sys.exit({message}). Return, or raise an Exception."
+    return message
 
 
 def _traceback(error: BaseException) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import Literal, Self
 
-from flowq.errors import InvalidInput, InvalidWorkflow, check_count, check_seconds
+from flowq.errors import InvalidInput, InvalidWorkflow, brief, check_count, check_seconds
 from flowq.graph.edges import (
     Case,
     Condition,
@@ -20,7 +20,7 @@ from flowq.graph.edges import (
 )
 from flowq.graph.executors import Executor, StandsForExecutor
 from flowq.graph.graph import Blueprint
-from flowq.graph.options import TelemetryOptions, check_name
+from flowq.graph.options import TelemetryOptions, check_name, checks_options
 
 ExecutorLike = Executor | StandsForExecutor
 
@@ -30,9 +30,11 @@ _AGENTS = {"flowq.agents.agent.Agent"}
 
 def _check_choice(what: str, value: object, *choices: str) -> None:
     if value not in choices:
-        raise InvalidInput(f"{what} is {value!r}, but must be {' or '.join(map(repr, choices))}.")
+        allowed = " or ".join(map(repr, choices))
+        raise InvalidInput(f"{what} is {brief(value)}, but must be {allowed}.")
 
 
+@checks_options
 class GraphBuilder:
     """
     Args:
@@ -68,6 +70,8 @@ class GraphBuilder:
         self._start = self._add(start_executor)
         self._name = self._start if name is None else check_name("A workflow's name", name)
         self._version = check_count("version", version)
+        if not isinstance(description, str | None):
+            raise InvalidInput(f"description is {brief(description)}, but must be text.")
         self._description = description
         self._max_iterations = check_count("max_iterations", max_iterations)
         self._on_failure = None if on_failure is None else self._add(on_failure)
@@ -89,8 +93,8 @@ class GraphBuilder:
                 executor = pkgutil.resolve_name("flowq.agents:AgentExecutor")(given)
             if not isinstance(executor, Executor):
                 raise InvalidWorkflow(
-                    f"{given!r} is not an executor. Decorate a function with @executor, wrap a "
-                    "workflow in WorkflowExecutor, or pass an instance of an Executor subclass."
+                    f"{brief(given)} is not an executor. Decorate a function with @executor, wrap "
+                    "a workflow in WorkflowExecutor, or pass an instance of an Executor subclass."
                 )
             if "_flowq_policy" not in vars(executor):
                 raise InvalidWorkflow(
@@ -102,7 +106,7 @@ class GraphBuilder:
     def _add_all(self, what: str, several: Sequence[ExecutorLike], least: int = 1) -> list[str]:
         if not isinstance(several, Sequence) or len(several) < least:
             raise InvalidWorkflow(
-                f"{what} got {several!r}, but needs a list of {least} or more executors."
+                f"{what} got {brief(several)}, but needs a list of {least} or more executors."
             )
         return [self._add(given) for given in several]
 
@@ -110,12 +114,14 @@ class GraphBuilder:
         self._groups.append(group)
         return self
 
+    @checks_options
     def add_edge(
         self, source: ExecutorLike, target: ExecutorLike, condition: Condition | None = None
     ) -> Self:
         """Send each message on, or only those for which the condition holds."""
         return self._with(SingleEdgeGroup([self._add(source)], [self._add(target)], [condition]))
 
+    @checks_options
     def add_chain(self, executors: Sequence[ExecutorLike]) -> Self:
         """An edge from each executor to the next."""
         self._add_all("add_chain", executors, least=2)
@@ -123,11 +129,13 @@ class GraphBuilder:
             self.add_edge(source, target)
         return self
 
+    @checks_options
     def add_fan_out_edges(self, source: ExecutorLike, targets: Sequence[ExecutorLike]) -> Self:
         """Send each message to every target that can take it."""
         ends = [self._add(source)], self._add_all("add_fan_out_edges", targets)
         return self._with(FanOutEdgeGroup(*ends))
 
+    @checks_options
     def add_multi_selection_edge_group(
         self, source: ExecutorLike, targets: Sequence[ExecutorLike], selection_func: Selection
     ) -> Self:
@@ -135,11 +143,13 @@ class GraphBuilder:
         ends = [self._add(source)], self._add_all("add_multi_selection_edge_group", targets)
         return self._with(FanOutEdgeGroup(*ends, [selection_func]))
 
+    @checks_options
     def add_switch_case_edge_group(
         self, source: ExecutorLike, cases: Sequence[Case | Default]
     ) -> Self:
         """Send each message to the first `Case` whose condition holds, or to the `Default`."""
         source_id = self._add(source)
+        cases = cases if isinstance(cases, Sequence) else [cases]
         defaults = [case for case in cases if isinstance(case, Default)]
         tested = [case for case in cases if isinstance(case, Case) and callable(case.condition)]
         if len(defaults) != 1 or not tested or len(tested) + 1 != len(cases):
@@ -150,6 +160,7 @@ class GraphBuilder:
         branches = [(case.condition, self._add(case.target)) for case in tested]
         return self._with(SwitchCaseEdgeGroup(source_id, branches, self._add(defaults[0].target)))
 
+    @checks_options
     def add_fan_in_edges(
         self,
         sources: Sequence[ExecutorLike],
@@ -165,6 +176,7 @@ class GraphBuilder:
         ends = self._add_all("add_fan_in_edges", sources), self._add(target)
         return self._with(FanInEdgeGroup(*ends, reachable=wait == "reachable"))
 
+    @checks_options
     def add_map_edges(
         self,
         source: ExecutorLike,
@@ -191,7 +203,9 @@ class GraphBuilder:
 
     def with_telemetry(self, options: TelemetryOptions) -> Self:
         if not isinstance(options, TelemetryOptions):
-            raise InvalidInput(f"with_telemetry got {options!r}, but needs a TelemetryOptions.")
+            raise InvalidInput(
+                f"with_telemetry got {brief(options)}, but needs a TelemetryOptions."
+            )
         self._telemetry = options
         return self
 

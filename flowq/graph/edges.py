@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, TypeVar
 
-from flowq.errors import InvalidInput
+from flowq.errors import InvalidInput, brief
 from flowq.graph.executors import Executor, StandsForExecutor
 from flowq.values.types import element_type
 
@@ -50,8 +50,8 @@ class EdgeGroup:
         for decider in self.deciders:
             if not callable(decider):
                 raise InvalidInput(
-                    f"The condition on the edge from {self.sources[0]!r} is {decider!r}, but must "
-                    "be a function of the message."
+                    f"The condition on the edge from {self.sources[0]!r} is {brief(decider)}, but "
+                    "must be a function of the message."
                 )
         # Stored steps name their group, so its id depends on nothing but its ends.
         ends = repr((self.kind, self.sources, self.targets)).encode()
@@ -85,8 +85,8 @@ class FanOutEdgeGroup(EdgeGroup):
         chosen = None if answer is None or isinstance(answer, str) else set(answer)
         if chosen is None or not chosen.issubset(self.targets):
             raise InvalidInput(
-                f"The selection from {self.sources[0]!r} returned {answer!r:.200}, but must return "
-                f"a list of ids from {list(self.targets)!r:.200}."
+                f"The selection from {self.sources[0]!r} returned {brief(answer)}, but must return "
+                f"a list of ids from {brief(list(self.targets))}."
             )
         return [target for target in candidates if target in chosen]
 

@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol, TypedDict, Unpack, overload
 
-from flowq.errors import InvalidInput, check_seconds
+from flowq.errors import InvalidInput, brief, check_seconds
 from flowq.graph.handlers import MARK, Declaration
-from flowq.graph.options import DEFAULT_QUEUE, UNSET_RETRY, Limit, Retry, check_name
+from flowq.graph.options import DEFAULT_QUEUE, UNSET_RETRY, Limit, Retry, check_name, checks_options
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,7 @@ class ExecutorOptions(TypedDict, total=False):
     limit: Limit | Sequence[Limit] | None
 
 
+@checks_options
 class Executor:
     """A node of a workflow. Subclass it, with one `@handler` method per type of message.
 
@@ -52,13 +53,13 @@ class Executor:
         if timeout is not None:
             check_seconds(f"The timeout of {id!r}", timeout, zero=False)
         if retry is not None and not isinstance(retry, Retry):
-            raise InvalidInput(f"The retry of {id!r} is {retry!r}. Write retry=Retry(3).")
-        limits = tuple(limit) if isinstance(limit, list | tuple) else (limit,) if limit else ()
+            raise InvalidInput(f"The retry of {id!r} is {brief(retry)}. Write retry=Retry(3).")
+        limits = limit if isinstance(limit, list | tuple) else () if limit is None else (limit,)
         checked = tuple(each for each in limits if isinstance(each, Limit))
         if len(checked) < len(limits) or len({each.name for each in checked}) < len(checked):
             raise InvalidInput(
-                f"The limit of {id!r} is {limit!r}, but must be a Limit, or a list of Limits with "
-                "different names."
+                f"The limit of {id!r} is {brief(limit)}, but must be a Limit, or a list of Limits "
+                "with different names."
             )
         queue = DEFAULT_QUEUE if queue is None else check_name(f"The queue of {id!r}", queue)
         self._flowq_policy = Policy(queue, timeout, retry or UNSET_RETRY, checked)
@@ -93,6 +94,7 @@ class StandsForExecutor(Protocol):
     def run(self) -> Callable[..., Any]: ...
 
 
+@checks_options
 class FunctionExecutor(Executor):
     """An executor whose one handler is a function `(message)` or `(message, ctx)`.
 

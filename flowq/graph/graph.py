@@ -5,13 +5,13 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Unpack
 
-from flowq.errors import InvalidWorkflow
+from flowq.errors import InvalidWorkflow, brief
 from flowq.graph.cycles import Cycles
 from flowq.graph.edges import EdgeGroup, MapEdgeGroup
 from flowq.graph.executors import Executor, ExecutorOptions
 from flowq.graph.handlers import Declaration
 from flowq.graph.nodes import Node, Outlet, OutputKind
-from flowq.graph.options import TelemetryOptions
+from flowq.graph.options import TelemetryOptions, checks_options
 from flowq.values.hints import union
 from flowq.values.types import describe
 
@@ -135,6 +135,7 @@ def _describe_group(group: EdgeGroup) -> dict[str, Any]:
     }
 
 
+@checks_options
 class WorkflowExecutor(Executor):
     """Runs a workflow as a node: one child run per message, whose outputs are sent on together.
 
@@ -146,7 +147,8 @@ class WorkflowExecutor(Executor):
         super().__init__(id, **options)
         if not isinstance(workflow, Graph):
             raise InvalidWorkflow(
-                f"WorkflowExecutor {id!r} got {workflow!r}, but needs a workflow. Call build()."
+                f"WorkflowExecutor {id!r} got {brief(workflow)}, but needs a workflow. Call "
+                "build()."
             )
         if options.get("timeout") is not None:
             raise InvalidWorkflow(

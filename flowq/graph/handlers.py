@@ -10,7 +10,8 @@ from typing import Any, Generic, Never, overload
 
 from typing_extensions import TypeVar
 
-from flowq.errors import InvalidWorkflow
+from flowq.errors import InvalidWorkflow, brief
+from flowq.graph.options import checks_options
 from flowq.values.types.matching import Matcher, matcher
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -56,7 +57,8 @@ class Declaration:
     ) -> None:
         if not callable(function):
             raise InvalidWorkflow(
-                f"{function!r} is not a function. To name an executor, write @executor(id=...)."
+                f"{brief(function)} is not a function. To name an executor, write "
+                "@executor(id=...)."
             )
         self.function, self.takes, self.sends, self.yields = function, takes, sends, yields
         self.is_method = is_method
@@ -175,6 +177,7 @@ def handler(method: Function, /) -> Function: ...
 def handler(
     *, input: Any = None, output: Any = None, workflow_output: Any = None
 ) -> Callable[[Function], Function]: ...
+@checks_options
 def handler(
     method: Any = None, /, *, input: Any = None, output: Any = None, workflow_output: Any = None
 ) -> Any:
@@ -192,6 +195,7 @@ def response_handler(method: Function, /) -> Function: ...
 def response_handler(
     *, request: Any = None, response: Any = None, output: Any = None, workflow_output: Any = None
 ) -> Callable[[Function], Function]: ...
+@checks_options
 def response_handler(
     method: Any = None,
     /,

@@ -1,12 +1,25 @@
 """What executors and workflows are configured with."""
 
+import functools
+import inspect
 import random
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from typing import Any, TypeVar, cast, get_args
 
-from flowq.errors import InvalidInput, RetryAfter, check_count, check_seconds
+from flowq.errors import (
+    LARGEST_COUNT,
+    LONGEST_SECONDS,
+    InvalidInput,
+    RetryAfter,
+    brief,
+    check_count,
+    check_options,
+    check_seconds,
+)
+
+Target = TypeVar("Target", bound=Callable[..., Any])
 
 DEFAULT_QUEUE = "flowq"
 
@@ -14,12 +27,13 @@ _LONGEST_BACKOFF = 600
 _LONGEST_NAME = 200
 _UNITS = {"s": 1, "sec": 1, "second": 1, "m": 60, "min": 60, "minute": 60, "h": 3600, "hour": 3600}
 _UNITS |= {"d": 86400, "day": 86400}
+_RATE = re.compile(r"(\d{1,30}) ?/ ?(\d{1,30}\.?\d{0,30})? ?(?!ms$)([a-z]+?)s?")
 
 
 def check_name(what: str, name: str) -> str:
     if not isinstance(name, str) or not 0 < len(name) <= _LONGEST_NAME or not _is_text(name):
         raise InvalidInput(
-            f"{what} is {name!r:.80}, but must be text of 1 to {_LONGEST_NAME} characters."
+            f"{what} is {brief(name)}, but must be text of 1 to {_LONGEST_NAME} characters."
         )
     return name
 
@@ -28,6 +42,43 @@ def _is_text(name: str) -> bool:
     return name.isascii() or not re.search("[\ud800-\udfff]", name)
 
 
+def checks_options(target: Target) -> Target:
+    """Make a function or a class refuse an unknown keyword with advice, not with a TypeError."""
+    cls: Any = target if inspect.isclass(target) else None
+    function = cls.__init__ if cls else target
+    known: list[str] = []
+    for name, parameter in inspect.signature(function).parameters.items():
+        if parameter.kind is parameter.VAR_KEYWORD:
+            [options] = get_args(parameter.annotation)  # The TypedDict of its Unpack[...].
+            known += options.__annotations__
+        elif name != "self" and parameter.kind is not parameter.POSITIONAL_ONLY:
+            known.append(name)
+
+    @functools.wraps(function)
+    def checked(*arguments: Any, **options: Any) -> Any:
+        check_options((type(arguments[0]) if cls else target).__name__, options, known)
+        return function(*arguments, **options)
+
+    if cls:
+        cls.__init__ = checked
+    return cast(Target, cls or checked)
+
+
+def ungrouped(error: BaseException, keep: Any = ()) -> Iterator[BaseException]:
+    """The exceptions inside a group, however deep, or else the exception itself.
+
+    A group of a class in `keep` is not opened.
+    """
+    ahead = [error]
+    while ahead:
+        each = ahead.pop()
+        if isinstance(each, BaseExceptionGroup) and not isinstance(each, keep):
+            ahead += reversed(each.exceptions)
+        else:
+            yield each
+
+
+@checks_options
 @dataclass(frozen=True)
 class Retry:
     """How often a step is tried. It waits in Redis between attempts, and holds no worker."""
@@ -41,7 +92,8 @@ class Retry:
     grows by up to a tenth at random, so that steps that failed together do not return together."""
 
     on: type[BaseException] | tuple[type[BaseException], ...] = Exception
-    """What is worth another attempt. The default includes time-outs."""
+    """What is worth another attempt. The default includes time-outs. An exception group, as from
+    a `TaskGroup`, is worth one if every exception in it is."""
 
     def __post_init__(self) -> None:
         check_count("Retry's attempts", self.attempts)
@@ -49,24 +101,29 @@ class Retry:
         kinds = self.on if isinstance(self.on, tuple) else (self.on,)
         if not all(isinstance(kind, type) and issubclass(kind, BaseException) for kind in kinds):
             raise InvalidInput(
-                f"Retry's on is {self.on!r}, but must be an exception class or a tuple of them."
+                f"Retry's on is {brief(self.on)}, but must be an exception class or a tuple of "
+                "them."
             )
 
     def delay(self, error: BaseException, failures: int) -> float | None:
         """Seconds until the next attempt, given the failures before this one. None for never."""
         if failures + 1 >= self.attempts:
             return None
-        if isinstance(error, RetryAfter):
-            return error.seconds
-        if not isinstance(error, self.on):
+        causes = list(ungrouped(error))
+        waits = [cause.seconds for cause in causes if isinstance(cause, RetryAfter)]
+        if len(waits) == len(causes):
+            return max(waits)
+        if not all(isinstance(each, (self.on, RetryAfter)) for each in ungrouped(error, self.on)):
             return None
         doubled = self.backoff * 2.0 ** min(failures, 40)
-        return min(doubled, max(self.backoff, _LONGEST_BACKOFF)) * (1 + random.random() / 10)
+        backoff = min(doubled, max(self.backoff, _LONGEST_BACKOFF)) * (1 + random.random() / 10)
+        return max([backoff, *waits])
 
 
 UNSET_RETRY = Retry(5, on=RetryAfter)
 
 
+@checks_options
 @dataclass(frozen=True)
 class Limit:
     """A cap that holds across the fleet and all runs, for every executor that uses its name."""
@@ -90,8 +147,8 @@ class Limit:
             check_count(f"The concurrency of Limit {self.name!r}", self.concurrency)
         if self.key is not None and not callable(self.key):
             raise InvalidInput(
-                f"The key of Limit {self.name!r} is {self.key!r}, but must be a function of the "
-                "message, such as `lambda order: order.tenant`."
+                f"The key of Limit {self.name!r} is {brief(self.key)}, but must be a function of "
+                "the message, such as `lambda order: order.tenant`."
             )
         self.starts_per_window()
 
@@ -99,13 +156,15 @@ class Limit:
         """The rate as a count and seconds, or zeros."""
         if self.rate is None:
             return 0, 0
-        found = re.fullmatch(r"\s*(\d+)\s*/\s*(\d+\.?\d*)?\s*([a-z]+?)s?\s*", str(self.rate))
-        if found and found[3] in _UNITS and int(found[1]) and float(found[2] or 1):
-            if not re.search(r"/[\d.\s]*ms\s*$", self.rate):
-                return int(found[1]), float(found[2] or 1) * _UNITS[found[3]]
+        found = isinstance(self.rate, str) and _RATE.fullmatch(" ".join(self.rate.split()))
+        if found and found[3] in _UNITS:
+            count, seconds = int(found[1]), float(found[2] or 1) * _UNITS[found[3]]
+            if 0 < count <= LARGEST_COUNT and 0.001 <= seconds <= LONGEST_SECONDS:
+                return count, seconds
         raise InvalidInput(
-            f"The rate of Limit {self.name!r} is {self.rate!r}, but must be a whole count per s, "
-            'min, hour or day, such as "10/s", "500/min" or "3/10s".'
+            f"The rate of Limit {self.name!r} is {brief(self.rate)}, but must be a whole count per "
+            's, min, hour or day, such as "10/s", "500/min" or "3/10s", in a window of 0.001 s to '
+            "100 years."
         )
 
 
@@ -119,6 +178,7 @@ class Failed:
     input: Any
 
 
+@checks_options
 @dataclass(frozen=True, kw_only=True)
 class TelemetryOptions:
     """Which spans a workflow's runs have. A run keeps the options that it was submitted with."""
@@ -136,3 +196,6 @@ class TelemetryOptions:
     disable_edge_group_process: bool = False
     disable_message_send: bool = False
     """Without these spans there are no links either."""
+
+    def __post_init__(self) -> None:
+        check_name("source_name", self.source_name)

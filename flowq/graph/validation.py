@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import Any
 
-from flowq.errors import InvalidWorkflow, UnsupportedValue
+from flowq.errors import InvalidWorkflow, UnsupportedValue, brief
 from flowq.graph.edges import FanInEdgeGroup, MapEdgeGroup
 from flowq.graph.graph import Graph, WorkflowExecutor
 from flowq.graph.nodes import Node
@@ -44,7 +44,7 @@ def _check_reached(graph: Graph) -> None:
     ]
     if stranded:
         raise InvalidWorkflow(
-            f"No path leads from {graph.start_node.id!r} to {', '.join(map(repr, stranded))}. "
+            f"No path leads from {graph.start_node.id!r} to {brief(stranded).strip('[]')}. "
             "Add an edge, or leave it out of the workflow."
         )
 

@@ -1,4 +1,4 @@
-"""What the builder and the options refuse. No Redis is involved."""
+"""What the builder refuses. No Redis is involved."""
 
 import threading
 from dataclasses import dataclass
@@ -14,9 +14,6 @@ from flowq import (
     InvalidInput,
     InvalidWorkflow,
     Limit,
-    Retry,
-    RetryAfter,
-    WorkflowBuilder,
     WorkflowContext,
     WorkflowExecutor,
     executor,
@@ -24,24 +21,8 @@ from flowq import (
     response_handler,
 )
 from flowq.graph.catalog import Catalog
+from tests.graph.builders import refused, starting, takes
 from tests.support.shapes import echo
-
-
-def takes(id, message, returns=None, **options):
-    def function(given):
-        pass
-
-    function.__annotations__ = {"given": message, "return": returns}
-    return FunctionExecutor(function, id, **options)
-
-
-def starting(first, **options):
-    return WorkflowBuilder(start_executor=first, **options)
-
-
-def refused(builder, pattern):
-    with pytest.raises(InvalidWorkflow, match=pattern):
-        builder.build()
 
 
 def test_two_executors_cannot_share_an_id():
@@ -191,55 +172,6 @@ def test_a_child_cannot_wait_for_the_slots_that_its_own_node_holds():
 def test_one_limit_name_has_one_cap():
     a, b = (echo(f"e{n}", limit=Limit("api", concurrency=n)) for n in (1, 2))
     refused(starting(a).add_edge(a, b), "give Limit 'api' different caps")
-
-
-@pytest.mark.parametrize(
-    ("rate", "parsed"),
-    [("10/s", (10, 1)), ("500 / min", (500, 60)), ("3/10s", (3, 10)), ("1/hours", (1, 3600))],
-)
-def test_a_rate_is_a_count_per_window(rate, parsed):
-    assert Limit("api", rate=rate).starts_per_window() == parsed
-
-
-@pytest.mark.parametrize(
-    "rate", ["10", "ten/s", "0/s", "-1/s", "1.5/s", "1/0s", "5/ms", "1/week", 10]
-)
-def test_a_rate_that_does_not_parse_is_refused_by_name(rate):
-    with pytest.raises(InvalidInput, match=f"Limit 'api' is {rate!r}"):
-        Limit("api", rate=rate)
-
-
-@pytest.mark.parametrize(
-    "make",
-    [
-        lambda: Retry(0),
-        lambda: Retry(2, backoff=-1),
-        lambda: Retry(2, on="ValueError"),
-        lambda: RetryAfter(float("nan")),
-        lambda: Limit("api"),
-        lambda: Limit("api", concurrency=0),
-        lambda: echo("a", timeout=0),
-        lambda: echo("a", retry=3),
-        lambda: echo("a", limit="api"),
-        lambda: echo(""),
-        lambda: starting(echo("a"), version="2"),
-        lambda: starting(echo("a"), retention=0),
-        lambda: starting(echo("a")).build().submit(1, delay=-1),
-        lambda: starting(echo("a")).build().submit(1, run_id="two\nlines"),
-        lambda: starting(echo("a")).build().submit(1, idle_timeout=5),
-        lambda: starting(echo("a")).build().submit(threading.Lock()),
-    ],
-)
-def test_an_option_that_breaks_its_rule_is_refused_at_once(make):
-    with pytest.raises(InvalidInput):
-        make()
-
-
-def test_back_off_doubles_up_to_a_cap_and_stops_with_the_attempts():
-    retry = Retry(2000, backoff=2)
-    for failures, least in [(0, 2), (1, 4), (3, 16), (1500, 600)]:
-        assert least <= retry.delay(ValueError(), failures) <= least * 1.1
-    assert retry.delay(ValueError(), 1999) is None
 
 
 def scaling(factor):
