@@ -96,7 +96,7 @@ class Attempt:
         if (step.role == "item") != (node.map is not None):
             raise changed(f"{node.id!r} has become a mapper, or is one no longer.")
         self._inputs = await inputs.load(runtime.store.steps, ticket)
-        handler = node.handler_for(self._inputs.arguments)
+        handler = node.handler_for(self._inputs.arguments, step.sources)
         if handler is None:
             raise self._no_handler(node)
         if not step.child_has_ended:

@@ -65,6 +65,10 @@ class EdgeGroup:
         """The type of message that can reach a target which accepts the given type."""
         return accepted
 
+    def delivers(self, sent: Any, target: str) -> Any:
+        """The type of message that a target gets from a source which sends the given type."""
+        return sent
+
     async def select(self, message: Any, candidates: Sequence[str]) -> Sequence[str]:
         """Which of the targets that can take the message get it."""
         return candidates
@@ -118,6 +122,9 @@ class FanInEdgeGroup(EdgeGroup):
     def carries(self, accepted: Any) -> Any:
         return element_type(accepted)
 
+    def delivers(self, sent: Any, target: str) -> Any:
+        return list[sent]
+
 
 class MapEdgeGroup(EdgeGroup):
     """Its one target is the mapper, whose results go on to the collector."""
@@ -141,3 +148,6 @@ class MapEdgeGroup(EdgeGroup):
 
     def carries(self, accepted: Any) -> Any:
         return list[accepted]
+
+    def delivers(self, sent: Any, target: str) -> Any:
+        return element_type(sent) if target == self.mapper else list[sent]

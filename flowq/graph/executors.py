@@ -1,12 +1,11 @@
 """The three ways to write an executor: a decorated function, a wrapped one, and a subclass."""
 
-import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol, TypedDict, Unpack, overload
 
 from flowq.errors import InvalidInput, brief, check_seconds
-from flowq.graph.handlers import MARK, Declaration
+from flowq.graph.handlers import Declaration, declared_in
 from flowq.graph.options import DEFAULT_QUEUE, UNSET_RETRY, Limit, Retry, check_name, checks_options
 
 
@@ -68,14 +67,7 @@ class Executor:
         return f"<{type(self).__name__} {vars(self).get('id')!r}>"
 
     def _flowq_declarations(self) -> list[Declaration]:
-        found = []
-        members = {
-            name: it for base in type(self).__mro__[-2::-1] for name, it in vars(base).items()
-        }
-        for method in members.values():
-            if inspect.isfunction(method) and (declared := getattr(method, MARK, None)):
-                found.append(declared.wrapped_as(method))
-        return found
+        return declared_in(type(self))
 
     if not TYPE_CHECKING:
 

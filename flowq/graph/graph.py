@@ -58,6 +58,9 @@ class Graph:
                 self.nodes[source].outlets[group.id] = outlet
             for source, target in group.edges:
                 successors[source].append(target)
+                self.nodes[target].receives[source] = group.delivers(
+                    self.nodes[source].sends, target
+                )
             if isinstance(group, MapEdgeGroup):
                 self.nodes[group.mapper].map = group
         self.cycles = Cycles(successors, self.start_node.id)

@@ -1,17 +1,23 @@
 """Handlers: functions and methods, and the types that their signatures declare."""
 
 import copy
+import functools
+import gc
 import inspect
-import sys
-import typing
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from inspect import Parameter
+from types import FunctionType
 from typing import Any, Generic, Never, overload
 
 from typing_extensions import TypeVar
 
 from flowq.errors import InvalidWorkflow, brief
+from flowq.graph.annotations import Scope, layers, signature_of
 from flowq.graph.options import checks_options
+from flowq.values.codec.classes import subclasses
+from flowq.values.hints import UNREADABLE, alternatives, split
 from flowq.values.types.matching import Matcher, matcher
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -20,14 +26,18 @@ Yielded = TypeVar("Yielded", default=Any)
 
 MARK = "__flowq_handler__"
 
+_POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
+_VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
+
 
 class DeclaresTypes(Generic[Sent, Yielded]):
     """The base of the contexts, whose arguments say what a handler sends and yields."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Handler:
     function: Callable[..., Any]
+    """Takes `self` if it is a method, the message, and then the context if it wants one."""
     name: str
     takes: tuple[Any, ...]
     """The type of the message, or of the request and the response."""
@@ -38,9 +48,6 @@ class Handler:
     is_async: bool
     wants_context: bool
     tests: tuple[Matcher, ...]
-
-    def matches(self, arguments: tuple[Any, ...]) -> bool:
-        return self.tests[0](arguments[0]) and (len(arguments) == 1 or self.tests[1](arguments[1]))
 
 
 class Declaration:
@@ -62,9 +69,9 @@ class Declaration:
             )
         self.function, self.takes, self.sends, self.yields = function, takes, sends, yields
         self.is_method = is_method
-        self.name: str = getattr(function, "__qualname__", type(function).__qualname__)
-        self._globals = getattr(inspect.unwrap(function), "__globals__", {})
-        self._locals = _enclosing_locals(self._globals)
+        named = (each.__qualname__ for each in layers(function) if hasattr(each, "__qualname__"))
+        self.name: str = next(named, type(function).__qualname__)
+        self._scope = Scope(function)
 
     def wrapped_as(self, function: Callable[..., Any]) -> "Declaration":
         """The same, as the class has it after any decorators above `@handler`."""
@@ -73,94 +80,159 @@ class Declaration:
         return wrapped
 
     def read(self) -> Handler:
-        signature = inspect.signature(self.function)
-        parameters = list(signature.parameters.values())[self.is_method :]
-        positional = [
-            p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)
-        ]
-        inputs, rest = positional[: len(self.takes)], positional[len(self.takes) :]
-        context = rest[0] if rest and self._is_context(rest[0]) else None
-        unfilled = [
-            p
-            for p in parameters
-            if p not in inputs and p is not context and p.default is p.empty
-            if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
-        ]
-        if len(inputs) < len(self.takes) or unfilled:
-            wanted = "message" if len(self.takes) == 1 else "request, response"
+        try:
+            signature = signature_of(self.function)
+        except (TypeError, ValueError):
             raise InvalidWorkflow(
-                f"Handler {self.name} takes ({', '.join(p.name for p in parameters)}), but must "
-                f"take ({wanted}) or ({wanted}, ctx)."
-            )
-        if inspect.isgeneratorfunction(self.function) or inspect.isasyncgenfunction(self.function):
+                f"The parameters of handler {self.name} cannot be read. Wrap it in a def."
+            ) from None
+        parameters = list(signature.parameters.values())[self.is_method :]
+        inputs, rest = parameters[: len(self.takes)], parameters[len(self.takes) :]
+        context = next((each for each in rest if self._is_context(each)), None)
+        self._check_parameters(inputs, rest, context)
+        generators = (inspect.isgeneratorfunction, inspect.isasyncgenfunction)
+        if any(is_generator(self.function) for is_generator in generators):
             raise InvalidWorkflow(
                 f"Handler {self.name} is a generator. Call ctx.send_message() in place of yield."
             )
+        options = ("input",) if len(inputs) == 1 else ("request", "response")
         takes = tuple(
-            self._resolve(parameter.annotation if given is None else given)
-            for parameter, given in zip(inputs, self.takes, strict=True)
+            self._resolve(parameter.annotation if given is None else given, option)
+            for parameter, given, option in zip(inputs, self.takes, options, strict=True)
         )
         sends, yields = self._context_types(context)
-        returns = self._resolve(signature.return_annotation)
+        returns = self._resolve(signature.return_annotation, "output", self._given_results())
+        function = self.function
+        if context and (context is not rest[0] or context.kind not in _POSITIONAL):
+            function = _passing_last_as(context.name, function)
         return Handler(
-            function=self.function,
+            function=function,
             name=self.name,
             takes=takes,
-            sends=sends if self.sends is None else self._resolve(self.sends),
-            yields=yields if self.yields is None else self._resolve(self.yields),
+            sends=sends if self.sends is None else self._resolve(self.sends, "output"),
+            yields=yields if self.yields is None else self._resolve(self.yields, "workflow_output"),
             returns=Never if returns is type(None) else returns,
             is_method=self.is_method,
-            is_async=any(
-                inspect.iscoroutinefunction(candidate)
-                for candidate in (
-                    inspect.unwrap(self.function),
-                    self.function,
-                    type(self.function).__call__,
-                )
-            ),
+            is_async=any(map(inspect.iscoroutinefunction, layers(self.function))),
             wants_context=context is not None,
             tests=tuple(map(matcher, takes)),
         )
 
-    def _is_context(self, parameter: inspect.Parameter) -> bool:
-        if parameter.annotation is parameter.empty:
-            return parameter.default is parameter.empty
-        annotation = self._resolve(parameter.annotation)
-        cls = typing.get_origin(annotation) or annotation
-        return cls is Any or (isinstance(cls, type) and issubclass(cls, DeclaresTypes))
+    def _check_parameters(
+        self, inputs: Sequence[Parameter], rest: Sequence[Parameter], context: Parameter | None
+    ) -> None:
+        others = [each for each in rest if each is not context and each.kind not in _VARIADIC]
+        unfilled = [each.name for each in others if each.default is each.empty]
+        messages = [p for p in inputs if p.kind in _POSITIONAL and not self._names_context(p)]
+        is_out_of_reach = (
+            context and context is not rest[0] and context.kind is Parameter.POSITIONAL_ONLY
+        )
+        if len(messages) == len(self.takes) and not unfilled and not is_out_of_reach:
+            return
+        wanted = "message" if len(self.takes) == 1 else "request, response"
+        advice = ""
+        if unfilled:
+            advice = f" Give {unfilled[0]!r} a default value"
+            advice += "." if context else ", or if it is the context, name it ctx or annotate it."
+        raise InvalidWorkflow(
+            f"Handler {self.name} takes ({', '.join(each.name for each in (*inputs, *rest))}), "
+            f"but must take ({wanted}) or ({wanted}, ctx).{advice}"
+        )
 
-    def _context_types(self, context: inspect.Parameter | None) -> tuple[Any, Any]:
+    def _is_context(self, parameter: Parameter) -> bool:
+        """By its annotation, or where that says nothing, by its name."""
+        if parameter.kind in _VARIADIC:
+            return False
+        if self._names_context(parameter):
+            return True
+        name, is_required = parameter.name.strip("_"), parameter.default is parameter.empty
+        is_named_so = name == "ctx" or (is_required and name in ("context", ""))
+        return is_named_so and alternatives(self._resolve(parameter.annotation, "", Any)) == [Any]
+
+    def _names_context(self, parameter: Parameter) -> bool:
+        annotation = parameter.annotation
+        resolved = self._resolve(annotation, "", Never)
+        if resolved is Never:
+            return bool(re.search(r"\b(Sync)?WorkflowContext\b", str(annotation)))
+        return bool(_contexts_in(resolved))
+
+    def _context_types(self, context: Parameter | None) -> tuple[Any, Any]:
         if context is None:
             return Never, Never
-        sends, yields = typing.get_args(self._resolve(context.annotation)) or (Any, Any)
+        otherwise = None if self._given_results() is None else Any
+        declared = _contexts_in(self._resolve(context.annotation, "output", otherwise))
+        sends, yields = (declared and split(declared[0])[1]) or (Any, Any)
         return sends, yields
 
-    def _resolve(self, annotation: Any) -> Any:
-        if annotation is inspect.Parameter.empty:
+    def _given_results(self) -> Any:
+        """What stands in for an annotation of the results that cannot be read."""
+        return self.yields if self.sends is None else self.sends
+
+    def _resolve(self, annotation: Any, option: str, otherwise: Any = None) -> Any:
+        """`option` is the one to advise if it cannot be read and there is no `otherwise`."""
+        if annotation is Parameter.empty:
             return Any
-        if type(annotation) is type:
-            return annotation
-        holder = type("Holder", (), {"__annotations__": {"it": annotation}})
         try:
-            return typing.get_type_hints(holder, self._globals, self._locals)["it"]
-        except (NameError, AttributeError, TypeError, SyntaxError) as error:
+            contexts = {cls.__name__: cls for cls in subclasses(DeclaresTypes)}
+            resolved = self._scope.resolve(annotation, contexts)
+            if not all(map(callable, alternatives(resolved))):
+                raise TypeError("it is not a type")
+        except UNREADABLE as error:
+            if otherwise is not None:
+                return self._resolve(otherwise, option)
             raise InvalidWorkflow(
-                f"Handler {self.name} declares the type {annotation!r}, which cannot be read: "
-                f"{error}. Import it outside `if TYPE_CHECKING:`, or pass input= and output=."
+                f"Handler {self.name} declares the type {brief(annotation)}, which cannot be read: "
+                f"{error!s:.200}. Define or import it at the top of its module, outside "
+                f"`if TYPE_CHECKING:`, or pass the type itself as {option}=."
             ) from None
+        return resolved
 
 
-def _enclosing_locals(module: dict[str, Any]) -> dict[str, Any]:
-    """The classes of the functions now running in a module, for postponed annotations."""
-    found: dict[str, Any] = {}
-    frame: Any = sys._getframe()
-    while frame:
-        if frame.f_globals is module and frame.f_code.co_name != "<module>":
-            for name, value in frame.f_locals.items():
-                if isinstance(value, type) or typing.get_origin(value):
-                    found.setdefault(name, value)
-        frame = frame.f_back
+def _contexts_in(annotation: Any) -> list[Any]:
+    classes = ((each, split(each)[0]) for each in alternatives(annotation))
+    return [each for each, cls in classes if inspect.isclass(cls) and DeclaresTypes in cls.__mro__]
+
+
+def _passing_last_as(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(function, updated=())
+    def call(*arguments: Any) -> Any:
+        return function(*arguments[:-1], **{name: arguments[-1]})
+
+    return call
+
+
+def declared_in(cls: type) -> list[Declaration]:
+    """A class's handlers, the inherited ones first. One that would go unseen is refused."""
+    found = []
+    for name, member in {k: v for base in cls.__mro__[::-1] for k, v in vars(base).items()}.items():
+        if declared := _declaration_of(member):
+            found.append(declared.wrapped_as(member))
+        elif _hides_handler(member, name):
+            raise InvalidWorkflow(
+                f"A decorator hides the handler {cls.__name__}.{name}. A handler is a plain method "
+                "that takes self, and @handler goes above its other decorators."
+            )
+        elif member is not None:
+            for base in cls.__mro__:
+                if _declaration_of(vars(base).get(name)):
+                    raise InvalidWorkflow(
+                        f"{cls.__name__}.{name} overrides the handler {base.__name__}.{name}, but "
+                        "is not marked as one. Give it the same decorator, or write "
+                        f"`{name} = None` to drop the handler."
+                    )
     return found
+
+
+def _declaration_of(member: object) -> Declaration | None:
+    return getattr(member, MARK, None) if type(member) is FunctionType else None
+
+
+def _hides_handler(member: Any, name: str) -> bool:
+    """True for the likes of `staticmethod`, and for a wrapper that lacks `functools.wraps`."""
+    holders = member.__closure__ or () if type(member) is FunctionType else [member]
+    return any(
+        _declaration_of(each) and each.__name__ == name for each in gc.get_referents(*holders)
+    )
 
 
 def _marker(takes: tuple[Any, ...], sends: Any, yields: Any) -> Callable[[Function], Function]:

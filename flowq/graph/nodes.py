@@ -5,26 +5,15 @@ from typing import Any, Literal
 
 from flowq.errors import InvalidWorkflow, UnsupportedValue
 from flowq.graph.attributes import Attributes
+from flowq.graph.choice import HandlerChoice
 from flowq.graph.edges import EdgeGroup, MapEdgeGroup
 from flowq.graph.executors import Executor
 from flowq.graph.handlers import Handler
-from flowq.values.hints import alternatives, split, union
-from flowq.values.types import describe, matcher
+from flowq.values.hints import union
+from flowq.values.types import matcher
 from flowq.values.types.matching import Matcher
 
 OutputKind = Literal["output", "intermediate"]
-
-
-def _generality(handler: Handler) -> tuple[int, ...]:
-    """Orders handlers so that one for a subclass is tried before one for its base."""
-
-    def depth(member: Any) -> int:
-        cls = split(member)[0]
-        if member is Any or cls is float:  # a float handler also takes ints
-            return int(cls is float)
-        return len(cls.__mro__) if isinstance(cls, type) else 1000
-
-    return tuple(-min(map(depth, alternatives(taken)), default=0) for taken in handler.takes)
 
 
 class Node:
@@ -32,10 +21,13 @@ class Node:
         self.executor = executor
         self.id = executor.id
         self.policy = executor._flowq_policy
-        read = sorted((each.read() for each in executor._flowq_declarations()), key=_generality)
+        read = [each.read() for each in executor._flowq_declarations()]
         self.handlers = [handler for handler in read if len(handler.takes) == 1]
         self.response_handlers = [handler for handler in read if len(handler.takes) == 2]
-        self._check_handlers(read)
+        if not self.handlers:
+            raise InvalidWorkflow(f"Executor {self.id!r} has no handler. Mark a method @handler.")
+        self._for_message = HandlerChoice(self.id, self.handlers)
+        self._for_response = HandlerChoice(self.id, self.response_handlers)
         self.accepts = union([handler.takes[0] for handler in self.handlers])
         self.takes = matcher(self.accepts)
         self.sends = union([each for handler in read for each in (handler.sends, handler.returns)])
@@ -49,21 +41,12 @@ class Node:
 
         # The graph fills these in.
         self.outlets: dict[str, Outlet] = {}
+        self.receives: dict[str, Any] = {}
+        """The declared type of what comes from each source."""
         self.map: MapEdgeGroup | None = None
         """The map whose mapper this is."""
         self.yields_as: OutputKind | None = None
         self.returns_as: OutputKind | None = None
-
-    def _check_handlers(self, handlers: Sequence[Handler]) -> None:
-        if not self.handlers:
-            raise InvalidWorkflow(f"Executor {self.id!r} has no handler. Mark a method @handler.")
-        for i, handler in enumerate(handlers):
-            for other in handlers[:i]:
-                if other.takes == handler.takes:
-                    raise InvalidWorkflow(
-                        f"Executor {self.id!r} has two handlers for {describe(handler.takes[0])}: "
-                        f"{other.name} and {handler.name}. Keep one per type."
-                    )
 
     @property
     def implementation(self) -> str:
@@ -73,11 +56,17 @@ class Node:
             return f"{type(self.executor).__module__}.{type(self.executor).__qualname__}"
         return f"{getattr(first.function, '__module__', '')}.{first.name}"
 
-    def handler_for(self, arguments: tuple[Any, ...]) -> Handler | None:
-        for handler in self.handlers if len(arguments) == 1 else self.response_handlers:
-            if handler.matches(arguments):
-                return handler
-        return None
+    def handler_for(
+        self, arguments: tuple[Any, ...], sources: Sequence[str] = ()
+    ) -> Handler | None:
+        """For a message, or a request and its response.
+
+        What the message's sources declare decides where the message cannot, as for an empty list.
+        """
+        if len(arguments) > 1:
+            return self._for_response.choose(arguments)
+        declared = self.receives.get(sources[0], Any) if len(sources) == 1 else Any
+        return self._for_message.choose(arguments[0], declared)
 
 
 class Outlet:

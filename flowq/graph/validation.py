@@ -1,9 +1,10 @@
 """What `build()` refuses."""
 
-from collections import Counter
+from collections import ChainMap, Counter
 from typing import Any
 
 from flowq.errors import InvalidWorkflow, UnsupportedValue, brief
+from flowq.graph.choice import check_targets
 from flowq.graph.edges import FanInEdgeGroup, MapEdgeGroup
 from flowq.graph.graph import Graph, WorkflowExecutor
 from flowq.graph.nodes import Node
@@ -30,6 +31,9 @@ def validate(graph: Graph) -> None:
             gathers = isinstance(outlet.group, FanInEdgeGroup)
             for target, carried in outlet.carried.items():
                 _check_edge(node, graph.nodes[target], carried, gathers)
+        # Where a condition chooses, the types need not.
+        by_type = [each.carried for each in node.outlets.values() if not each.group.deciders]
+        check_targets(node.id, node.sends, ChainMap(*by_type))
         if node.map:
             _check_map(graph, node.map, degrees[node.id])
     if graph.on_failure:

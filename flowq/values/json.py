@@ -19,8 +19,16 @@ from flowq.errors import InvalidInput, UnreadableValue
 from flowq.values.codec.format import Tag
 from flowq.values.codec.kinds import is_model, kind_of
 from flowq.values.codec.standard import key_step
-from flowq.values.hints import alternatives, field_types, is_literal, is_typed_dict, split
-from flowq.values.types.matching import item_types, matcher, required_keys
+from flowq.values.hints import (
+    alternatives,
+    field_types,
+    is_literal,
+    is_typed_dict,
+    item_types,
+    required_keys,
+    split,
+)
+from flowq.values.types.matching import matcher
 from flowq.values.types.names import describe, describe_value
 
 _NUMBER = (int, float)

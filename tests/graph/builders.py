@@ -2,7 +2,7 @@
 
 import pytest
 
-from flowq import FunctionExecutor, InvalidWorkflow, WorkflowBuilder
+from flowq import Executor, FunctionExecutor, InvalidWorkflow, WorkflowBuilder, handler
 
 
 def takes(id, message, returns=None, **options):
@@ -20,3 +20,17 @@ def starting(first, **options):
 def refused(builder, pattern):
     with pytest.raises(InvalidWorkflow, match=pattern):
         builder.build()
+
+
+def handling(*types):
+    """An executor with one handler for each type, which returns its place among them."""
+
+    def handler_of(declared, place):
+        def handle(self, message):
+            return place
+
+        handle.__annotations__ = {"message": declared}
+        return handler(handle)
+
+    methods = {f"on_{n}": handler_of(each, n) for n, each in enumerate(types)}
+    return type("Handling", (Executor,), methods)("handling")

@@ -5,8 +5,9 @@ import sys
 
 import pytest
 
-from flowq import Limit, Retry, RetryAfter, RunFailed, WorkflowContext
-from tests.graph.builders import starting
+from flowq import Limit, Retry, RetryAfter, RunFailed, WorkflowContext, executor
+from tests.graph.builders import handling, starting
+from tests.graph.test_choice import Envelope, Invoice, Refund
 from tests.support.shapes import alone, echo, outputs
 
 pytestmark = pytest.mark.usefixtures("workers")
@@ -51,3 +52,45 @@ utmost = (
 
 def test_the_largest_numbers_that_are_accepted_also_run():
     assert outputs(utmost.submit([1, 2, 3])) == [[1, 2, 3]]
+
+
+@executor
+def charge(_: Envelope[Invoice]) -> str:
+    return "charged"
+
+
+@executor
+def refund(_: Envelope[Refund]) -> str:
+    return "refunded"
+
+
+post = echo("post")
+desk = handling(Envelope[Invoice], Envelope[Refund])
+sorting = starting(post).add_fan_out_edges(post, [charge, refund, desk]).build()
+
+
+@pytest.mark.parametrize("message", [Envelope[Refund](), Envelope(body=Refund())])
+def test_a_refund_reaches_only_what_takes_refunds(message):
+    assert set(outputs(sorting.submit(message))) == {"refunded", 1}
+
+
+@executor
+def no_refunds(_: int) -> list[Refund]:
+    return []
+
+
+ledger = handling(list[Invoice], list[Refund])
+emptied = starting(no_refunds).add_edge(no_refunds, ledger).build()
+
+
+def test_an_empty_list_goes_to_the_handler_of_the_type_that_its_sender_declares():
+    assert outputs(emptied.submit(0)) == [1]
+
+
+@alone
+async def optional_context(n: int, scale: int = 2, ctx: WorkflowContext | None = None) -> None:
+    await ctx.yield_output(n * scale)
+
+
+def test_an_optional_context_is_passed():
+    assert outputs(optional_context.submit(2)) == [4]

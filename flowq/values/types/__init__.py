@@ -4,9 +4,9 @@ from typing import Any
 
 from flowq.values.codec.annotations import find_or_placeholder, from_node, to_node
 from flowq.values.codec.format import corrupt, pack, unpack
-from flowq.values.types.matching import matcher
+from flowq.values.types.matching import element_type, matcher
 from flowq.values.types.names import describe, describe_value
-from flowq.values.types.overlap import element_type, may_match
+from flowq.values.types.subtyping import may_match
 
 __all__ = [
     "describe",
