@@ -18,6 +18,7 @@ from flowq.agents.errors import (
     ModelRefused,
     ModelTimeout,
     ModelUnavailable,
+    ToolError,
     TooManyToolRounds,
 )
 from flowq.agents.executor import AgentExecutor
@@ -29,12 +30,13 @@ from flowq.agents.messages import (
     ChatResponseUpdate,
     Message,
     ToolCall,
+    ToolUpdate,
     Usage,
 )
 from flowq.agents.openai_client import OpenAIChatClient
 from flowq.agents.scripted import ScriptedChatClient
+from flowq.agents.step import ToolContext, tool_context
 from flowq.agents.stream import AgentStream
-from flowq.agents.tools import ToolContext
 from flowq.agents.traced import OpenTelemetryChatClient
 
 __all__ = [
@@ -62,6 +64,9 @@ __all__ = [
     "TooManyToolRounds",
     "ToolCall",
     "ToolContext",
+    "ToolError",
     "ToolSchema",
+    "ToolUpdate",
     "Usage",
+    "tool_context",
 ]

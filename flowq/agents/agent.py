@@ -1,6 +1,5 @@
 """A model with instructions and tools."""
 
-import functools
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from typing import Any, Literal, overload
 
@@ -8,8 +7,9 @@ from pydantic import BaseModel
 
 from flowq.agents.client import ChatClient, ChatOptions, layers
 from flowq.agents.messages import AgentResponse, Message, Prompt, as_messages
+from flowq.agents.step import Step
 from flowq.agents.stream import AgentStream
-from flowq.agents.tool_loop import Listener, NoStep, Step, ToolLoop
+from flowq.agents.tool_loop import Listener, ToolLoop
 from flowq.agents.tools import Tool
 from flowq.agents.traced import OpenTelemetryChatClient, describe_answer, describe_request
 from flowq.errors import InvalidInput, check_count
@@ -87,13 +87,17 @@ class Agent:
         response_format: type[BaseModel] | None = None,
         options: ChatOptions | None = None,
     ) -> Awaitable[AgentResponse] | AgentStream:
-        """Take one turn here, in this process: await it, or with `stream=True` iterate over it."""
-        respond = functools.partial(
-            self.respond,
-            as_messages(messages),
-            NoStep(),
-            options=_merge(self._options, options, response_format),
-        )
+        """Take one turn here, in this process: await it, or with `stream=True` iterate over it.
+
+        Inside a tool of an agent node, the turn's calls are recorded like the node's own.
+        """
+        prompt, merged = as_messages(messages), _merge(self._options, options, response_format)
+
+        async def respond(listener: Listener | None) -> AgentResponse:
+            said = [(each.role, each.text) for each in prompt]
+            with Step.current().scope("agent", self.name, said) as step:
+                return await self.respond(prompt, step, listener, options=merged)
+
         return AgentStream(respond) if stream else respond(None)
 
     async def respond(
@@ -109,9 +113,11 @@ class Agent:
         if self.instructions:
             messages = [Message("system", self.instructions), *messages]
         telemetry = self._traced.telemetry
+        model = options.get("model", self._traced.model)
         turn = ToolLoop(
             author=self.name,
             client=self.client,
+            model=model,
             telemetry=telemetry,
             tools=self._tools,
             options=options,
@@ -121,7 +127,7 @@ class Agent:
         )
         span = telemetry.invoke_local_agent(
             agent_name=self.name,
-            request_model=options.get("model", self._traced.model),
+            request_model=model,
             conversation_id=step.run_id,
         )
         with recording(span):

@@ -5,13 +5,16 @@ from typing import Never, Unpack
 
 from flowq.agents.agent import Agent
 from flowq.agents.conversation import Input, as_heard_by, extended, messages_in
-from flowq.agents.errors import ModelRateLimited
-from flowq.agents.messages import AgentExecutorResponse, AgentResponseUpdate, Message
+from flowq.agents.errors import TRANSIENT, ModelError
+from flowq.agents.messages import AgentExecutorResponse, Message
+from flowq.agents.step import Step
 from flowq.engine.context import WorkflowContext
 from flowq.errors import InvalidWorkflow, RetryAfter
 from flowq.graph.executors import Executor, ExecutorOptions
 from flowq.graph.handlers import handler
-from flowq.views.events import WorkflowEvent
+from flowq.graph.options import Retry
+
+_DEFAULT_RETRY = Retry(5, on=TRANSIENT)
 
 
 class AgentExecutor(Executor):
@@ -41,6 +44,7 @@ class AgentExecutor(Executor):
                 "An agent in a workflow needs an id that every process agrees on. Pass "
                 "Agent(name=) or AgentExecutor(id=)."
             )
+        options["retry"] = options.get("retry") or _DEFAULT_RETRY
         super().__init__(id, **options)
         self.agent = agent
         self.conversation: list[Message] = []
@@ -49,15 +53,13 @@ class AgentExecutor(Executor):
     async def take_turn(
         self, message: Input | list[Input], ctx: WorkflowContext[Never, Never]
     ) -> AgentExecutorResponse:
-        async def publish(update: AgentResponseUpdate) -> None:
-            await ctx.add_event(WorkflowEvent("data", update))
-
         incoming = messages_in(message if isinstance(message, list) else [message])
         before = extended(self.conversation, incoming, f"{ctx.idempotency_key}:in")
-        listener = publish if ctx.is_streaming() else None
         try:
-            response = await self.agent.respond(as_heard_by(self.id, before), ctx, listener)
-        except ModelRateLimited as refusal:
+            with Step.of(ctx) as step:
+                listener = step.report_text if step.is_streaming else None
+                response = await self.agent.respond(as_heard_by(self.id, before), step, listener)
+        except ModelError as refusal:
             if refusal.retry_after is None:
                 raise
             raise RetryAfter(refusal.retry_after, str(refusal)) from None

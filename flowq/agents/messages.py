@@ -1,7 +1,7 @@
 """What agents and models say to each other. All of it can be sent between executors."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, Self, get_args
 
 from flowq.errors import InvalidInput
@@ -17,6 +17,8 @@ class ToolCall:
     name: str
     arguments: str = "{}"
     id: str = ""
+    extra: dict[str, Any] = field(default_factory=dict, hash=False, repr=False)
+    """The server's own fields, such as a thought signature. They go back to it with the call."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,8 @@ class Message:
     """The agent, or in a workflow the executor, whose turn produced the message."""
     message_id: str | None = None
     """Given by the first agent node to see the message, so that no node hears it twice."""
+    extra: dict[str, Any] = field(default_factory=dict, hash=False, repr=False)
+    """The server's own fields, such as the model's reasoning. They go back to it as they came."""
 
     def __post_init__(self) -> None:
         if self.role not in _ROLES:
@@ -72,6 +76,8 @@ class ChatResponseUpdate:
     finish_reason: str | None = None
     model: str | None = None
     response_id: str | None = None
+    extra: dict[str, Any] = field(default_factory=dict, hash=False, repr=False)
+    """The whole message's `extra`, on one chunk."""
 
 
 @dataclass(frozen=True)
@@ -92,12 +98,12 @@ class ChatResponse:
     def from_updates(cls, updates: Sequence[ChatResponseUpdate]) -> Self:
         """Put a streamed reply together."""
 
-        def last(field: str) -> Any:
-            return next(filter(None, (getattr(each, field) for each in reversed(updates))), None)
+        def last(name: str) -> Any:
+            return next(filter(None, (getattr(each, name) for each in reversed(updates))), None)
 
         text = "".join(update.text for update in updates)
         calls = tuple(call for update in updates for call in update.tool_calls)
-        message = Message("assistant", text, calls)
+        message = Message("assistant", text, calls, extra=last("extra") or {})
         return cls(
             message, last("usage"), last("finish_reason"), last("model"), last("response_id")
         )
@@ -109,6 +115,19 @@ class AgentResponseUpdate:
 
     text: str
     author_name: str | None = None
+
+
+@dataclass(frozen=True)
+class ToolUpdate:
+    """The data of a `tool_invoked`, `tool_completed` or `tool_failed` event."""
+
+    name: str
+    arguments: str
+    """The model's own text, which ought to be JSON."""
+    call_id: str
+    author_name: str | None = None
+    error_type: str | None = None
+    """For `tool_failed`: the class of the exception. Its text is left out."""
 
 
 @dataclass(frozen=True)

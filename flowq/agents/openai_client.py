@@ -1,10 +1,12 @@
 """A chat client for OpenAI and any server that speaks its chat completions protocol."""
 
+import asyncio
 import json
 import os
 import re
 import time
 from collections.abc import AsyncGenerator
+from contextlib import aclosing, suppress
 from email.utils import parsedate_to_datetime
 from typing import Any
 from urllib.parse import SplitResult, urlsplit
@@ -13,24 +15,39 @@ import httpx2
 import openai
 
 from flowq.agents.client import ChatOptions
-from flowq.agents.completions import StreamReader, read_response, request_body
+from flowq.agents.completions import request_body
 from flowq.agents.connections import connection_pool
 from flowq.agents.errors import (
     InvalidReply,
     ModelError,
     ModelNotConfigured,
-    ModelRateLimited,
-    ModelRefused,
     ModelTimeout,
     ModelUnavailable,
+    error_for_status,
+    quote,
 )
 from flowq.agents.messages import ChatResponse, ChatResponseUpdate, Prompt, as_messages
+from flowq.agents.reply_reader import ReplyReader, ReportedError
 from flowq.errors import InvalidInput, check_seconds
 
 _OPENAI_URL = "https://api.openai.com/v1"
 _PATH = "/chat/completions"
-_FAILURES = (openai.OpenAIError, httpx2.HTTPError, json.JSONDecodeError, UnicodeDecodeError)
-_LONGEST_RETRY_AFTER = 86400
+_FAILURES = (
+    *(openai.OpenAIError, httpx2.HTTPError, ReportedError),
+    *(json.JSONDecodeError, UnicodeDecodeError),
+)
+# The status that a server would have given an error of this type or code, had it not said 200.
+_STATUS_OF = {
+    "invalid_request_error": 400,
+    "context_length_exceeded": 400,
+    "authentication_error": 401,
+    "invalid_api_key": 401,
+    "permission_error": 403,
+    "model_not_found": 404,
+    "rate_limit_error": 429,
+    "rate_limit_exceeded": 429,
+}
+_DRAIN_SECONDS = 1
 
 
 class OpenAIChatClient:
@@ -76,7 +93,8 @@ class OpenAIChatClient:
         body = self._body(messages, options or {})
         sdk = await self._sdk()
         try:
-            return read_response(await sdk.post(_PATH, body=body, cast_to=object))
+            reply = await sdk.post(_PATH, body=body, cast_to=httpx2.Response)
+            return ChatResponse.from_updates(ReplyReader().read_whole(reply.json()))
         except _FAILURES as error:
             failure = self._explain(error)
         # Raised out here so as not to chain the SDK's exception, which may quote the key.
@@ -88,18 +106,14 @@ class OpenAIChatClient:
         body = {"stream_options": {"include_usage": True}, **self._body(messages, options or {})}
         body["stream"] = True
         sdk = await self._sdk()
-        reader = StreamReader()
         try:
-            chunks = await sdk.post(
-                _PATH, body=body, cast_to=object, stream=True, stream_cls=openai.AsyncStream[object]
-            )
-            async with chunks:
-                async for chunk in chunks:
-                    yield reader.read(chunk)
+            reply = await sdk.post(_PATH, body=body, cast_to=httpx2.Response, stream=True)
+            async with aclosing(reply), aclosing(_updates_in(reply)) as updates:
+                async for update in updates:
+                    yield update
         except _FAILURES as error:
             failure = self._explain(error)
         else:
-            reader.end()
             return
         raise failure
 
@@ -136,26 +150,53 @@ class OpenAIChatClient:
             )
         if isinstance(error, ValueError):
             return InvalidReply(f"{server} sent a reply that is not JSON. Check base_url.")
-        if not isinstance(error, openai.APIStatusError):
-            detail = self._quote(error.__cause__ or error)
-            return ModelUnavailable(f"{server} could not be reached, or broke off: {detail}")
-        status = error.status_code
-        if status == 401:
-            # Servers quote a part of the key here, which no replacement would find.
-            return ModelRefused(f"{server} rejected the API key (401). Check OPENAI_API_KEY.", 401)
-        message = f"{server} answered {status}: {self._quote(error)}"
-        if status == 429:
-            return ModelRateLimited(message, _retry_after(error.response.headers))
-        passing = status >= 500 or status == 408
-        return (ModelUnavailable if passing else ModelRefused)(message, status)
+        if isinstance(error, ReportedError):
+            words = quote(error.said, self._api_key)
+            if status := _status_in(error.said):
+                return error_for_status(server, status, words)
+            return ModelUnavailable(f"{server} reported an error in place of a reply: {words}")
+        if isinstance(error, openai.APIStatusError):
+            words = quote(error.body or error, self._api_key)
+            wait = _retry_after(error.response.headers)
+            return error_for_status(server, error.status_code, words, wait)
+        cause = error.__cause__ or error
+        words = quote(str(cause) or type(cause).__name__, self._api_key)
+        return ModelUnavailable(f"{server} could not be reached, or broke off: {words}")
 
-    def _quote(self, error: BaseException) -> str:
-        """The server's own words: short, escaped, and without the key."""
-        body = getattr(error, "body", None)
-        said = str((body.get("message", body) if isinstance(body, dict) else body) or error)
-        if self._api_key:
-            said = said.replace(self._api_key, "***")
-        return repr(said[:500] or type(error).__name__)
+
+async def _updates_in(reply: httpx2.Response) -> AsyncGenerator[ChatResponseUpdate, None]:
+    """The SDK's own stream does not say whether the server marked the end, so it is not used."""
+    reader = ReplyReader()
+    if "json" in reply.headers.get("content-type", ""):
+        # This is an error, or a server that does not stream.
+        for update in reader.read_whole(json.loads(await reply.aread())):
+            yield update
+        return
+    reply.headers["content-type"] = "text/event-stream"  # Some servers call it plain text.
+    events, is_done = aiter(httpx2.EventSource(reply, max_event_size=None)), False
+    async for event in events:
+        if is_done := event.data.startswith("[DONE]"):
+            break
+        if event.data:
+            yield reader.read_chunk(event.json())
+    # The connection can be used again only if its response is read to the end.
+    with suppress(TimeoutError, httpx2.HTTPError):
+        async with asyncio.timeout(_DRAIN_SECONDS):
+            async for _ in events:
+                pass
+    last = reader.end_stream(is_done=is_done)
+    if last.tool_calls or last.extra:
+        yield last
+
+
+def _status_in(said: object) -> int | None:
+    fields = said if isinstance(said, dict) else {}
+    for value in (str(fields.get(name)) for name in ("code", "status", "type")):
+        if re.fullmatch("[45][0-9][0-9]", value):
+            return int(value)
+        if value in _STATUS_OF:
+            return _STATUS_OF[value]
+    return None
 
 
 def _check_url(base_url: str) -> SplitResult:
@@ -182,13 +223,11 @@ def _check_key(api_key: str) -> str:
 
 
 def _retry_after(headers: httpx2.Headers) -> float | None:
-    """Read `Retry-After`, which is a number of seconds or a date."""
-    value = headers.get("retry-after", "")
-    is_number = re.fullmatch(r"[0-9]+(\.[0-9]+)?", value)
+    """Read `retry-after-ms`, or else `Retry-After`, which is a number of seconds or a date."""
+    for name, per_second in (("retry-after-ms", 1000), ("retry-after", 1)):
+        if re.fullmatch(r"[0-9]+(\.[0-9]+)?", value := headers.get(name, "")):
+            return float(value) / per_second
     try:
-        seconds = (
-            float(value) if is_number else parsedate_to_datetime(value).timestamp() - time.time()
-        )
+        return parsedate_to_datetime(value).timestamp() - time.time()
     except (ValueError, OverflowError):
         return None
-    return min(max(seconds, 0), _LONGEST_RETRY_AFTER)

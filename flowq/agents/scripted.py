@@ -58,7 +58,8 @@ class ScriptedChatClient:
         reply = await self.get_response(messages, options=options)
         for word in re.findall(r"\S+\s*|\s+", reply.text):
             yield ChatResponseUpdate(word, model=reply.model, response_id=reply.response_id)
-        yield ChatResponseUpdate("", reply.message.tool_calls, reply.usage, reply.finish_reason)
+        calls, extra = reply.message.tool_calls, reply.message.extra
+        yield ChatResponseUpdate("", calls, reply.usage, reply.finish_reason, extra=extra)
 
 
 def _as_response(reply: Reply, number: int) -> ChatResponse | Exception:

@@ -4,59 +4,42 @@ import asyncio
 import functools
 import itertools
 import logging
-import uuid
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import aclosing
 from dataclasses import dataclass, replace
-from typing import Any, Protocol, TypeVar
+from typing import Any
 
 from opentelemetry.util.genai.handler import TelemetryHandler
 from pydantic import ValidationError
 
 from flowq.agents.client import ChatClient, ChatOptions, mismatches
-from flowq.agents.errors import InvalidReply, TooManyToolRounds, UnknownTool
+from flowq.agents.errors import (
+    TRANSIENT,
+    InvalidReply,
+    ToolError,
+    TooManyToolRounds,
+    UnknownTool,
+    place_of,
+)
+from flowq.agents.finish_reasons import check_finished, is_out_of_tokens
 from flowq.agents.messages import (
     AgentResponse,
     AgentResponseUpdate,
     ChatResponse,
     Message,
     ToolCall,
+    ToolUpdate,
     Usage,
 )
-from flowq.agents.tools import Tool, ToolContext
+from flowq.agents.step import Step
+from flowq.agents.tools import Tool
 from flowq.errors import RetryAfter
+from flowq.graph.options import ungrouped
 from flowq.telemetry.genai import recording
 
 log = logging.getLogger("flowq.agents")
 
-T = TypeVar("T")
 Listener = Callable[[AgentResponseUpdate], Awaitable[None]]
-
-
-class Step(Protocol):
-    """What a turn needs of the step that it runs in. A `WorkflowContext` is one."""
-
-    @property
-    def run_id(self) -> str | None: ...
-    @property
-    def idempotency_key(self) -> str: ...
-    def get_state(self, key: str, default: Any = None) -> Any: ...
-    async def once(self, key: str, call: Callable[[], Awaitable[T]]) -> T: ...
-
-
-class NoStep:
-    """Outside a workflow there is no run, no state and no second attempt."""
-
-    run_id = None
-
-    def __init__(self) -> None:
-        self.idempotency_key = uuid.uuid4().hex
-
-    def get_state(self, key: str, default: Any = None) -> Any:
-        return default
-
-    async def once(self, key: str, call: Callable[[], Awaitable[T]]) -> T:
-        return await call()
 
 
 @dataclass
@@ -65,6 +48,7 @@ class ToolLoop:
 
     author: str | None
     client: ChatClient
+    model: str | None
     telemetry: TelemetryHandler
     tools: Mapping[str, Tool]
     options: ChatOptions
@@ -91,7 +75,10 @@ class ToolLoop:
             nonlocal replayed
             replayed = False
             reply = await self._ask(messages, self._options_for(number))
+            if reply.usage:
+                self.step.count_usage(reply.model or self.model or "(unknown)", reply.usage)
             # Checked before it is recorded, or every retry would replay the same useless reply.
+            check_finished(reply)
             if not reply.message.tool_calls:
                 self._value(reply)
             elif number == self.max_tool_rounds:
@@ -133,7 +120,7 @@ class ToolLoop:
         try:
             return shape.model_validate_json(reply.text)
         except ValidationError as error:
-            cut = reply.finish_reason == "length"
+            cut = is_out_of_tokens(reply.finish_reason)
             raise InvalidReply(
                 f"The model's answer is not a valid {shape.__name__}: {mismatches(error)}. "
                 + ("It was cut short: raise max_tokens." if cut else "A retry asks again.")
@@ -141,9 +128,13 @@ class ToolLoop:
 
     async def _call_tools(self, number: int, calls: tuple[ToolCall, ...]) -> list[Message]:
         async def answer(index: int, call: ToolCall) -> Message:
+            update = ToolUpdate(call.name, call.arguments, call.id, self.author)
+            await self.step.report_tool_invoked(update)
             # By position, because models repeat ids.
             key = f"tool:{number}:{index}"
-            text = await self.step.once(key, functools.partial(self._call_tool, key, call))
+            outcome = await self.step.once(key, functools.partial(self._call_tool, call))
+            text, error_type = (outcome, None) if isinstance(outcome, str) else outcome
+            await self.step.report_tool_ended(update, error_type)
             return Message("tool", text, tool_call_id=call.id, author_name=self.author)
 
         tasks = [asyncio.create_task(answer(index, call)) for index, call in enumerate(calls)]
@@ -151,13 +142,11 @@ class ToolLoop:
         await asyncio.gather(*tasks, return_exceptions=True)
         return [task.result() for task in tasks]
 
-    async def _call_tool(self, key: str, call: ToolCall) -> str:
+    async def _call_tool(self, call: ToolCall) -> str | tuple[str, str]:
+        """The tool's result, or what the model is told of its failure and that failure's type."""
         tool = self.tools.get(call.name)
         # A name that the model made up must not become a metric's label.
         name = call.name if tool else "(unknown)"
-        context = ToolContext(
-            self.step.run_id, f"{self.step.idempotency_key}:{key}", self.step.get_state
-        )
         span = self.telemetry.tool(name, tool_type="function", agent_name=self.author)
         span.tool_call_id = call.id
         span.arguments = call.arguments
@@ -166,13 +155,19 @@ class ToolLoop:
                 if tool is None:
                     raise UnknownTool(f"{call.name!r} is not one of the tools {[*self.tools]}.")
                 span.tool_description = tool.schema.description or None
-                span.tool_result = result = await tool.call(call.arguments, context)
+                span.tool_result = result = await tool.call(call.arguments)
                 return result
-        except RetryAfter:
-            raise
         except Exception as error:
-            log.warning("Tool %s failed with %s; the model is told.", name, type(error).__name__)
-            return f"Error: {type(error).__name__}: {error}"
+            # If an agent inside the tool lost its model, the next attempt goes on with that agent.
+            ends_attempt = (RetryAfter, *TRANSIENT) if self.step.ctx else RetryAfter
+            for member in ungrouped(error):
+                if isinstance(member, ends_attempt):
+                    raise member from None
+            kind = type(error).__name__
+            log.warning("Tool %s raised %s at %s; the model is told.", name, kind, place_of(error))
+            # An exception's text can hold a password, and would go to the model's provider.
+            reason = f": {error}" if isinstance(error, ToolError) else ""
+            return f"Error: {kind}{reason}", kind
 
 
 def _total(counts: list[Usage | None]) -> Usage | None:

@@ -7,7 +7,6 @@ import inspect
 import re
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
 from typing import Annotated, Any, get_args, get_origin, get_type_hints
 
 import pydantic
@@ -15,20 +14,9 @@ import pydantic_core
 from pydantic.json_schema import GenerateJsonSchema
 
 from flowq.agents.client import ToolSchema, mismatches
-from flowq.agents.errors import InvalidToolArguments
+from flowq.agents.errors import InvalidToolArguments, InvalidToolResult
+from flowq.agents.step import ToolContext, tool_context
 from flowq.errors import InvalidInput
-
-
-@dataclass(frozen=True)
-class ToolContext:
-    """Given to a tool's parameter of this type, which the model does not see."""
-
-    run_id: str | None
-    """None outside a workflow."""
-    idempotency_key: str
-    """The same for every attempt at this call, and for no other call."""
-    get_state: Callable[..., Any] = field(repr=False)
-    """`get_state(key, default=None)` reads the run's shared state."""
 
 
 class Tool:
@@ -73,21 +61,41 @@ class Tool:
         config = pydantic.ConfigDict(extra="forbid", alias_generator=_parameter_name)
         return pydantic.create_model(tool, __config__=config, **fields)
 
-    async def call(self, arguments: str, context: ToolContext) -> str:
+    async def call(self, arguments: str) -> str:
         """Check the model's arguments, run the function, and return its result as text."""
         try:
             checked = self._arguments.model_validate_json(arguments)
         except pydantic.ValidationError as error:
             raise InvalidToolArguments(f"{mismatches(error)}. Correct the call.") from None
         values = {_parameter_name(name): value for name, value in checked}
-        values.update(dict.fromkeys(self._context_names, context))
+        values.update(dict.fromkeys(self._context_names, tool_context()))
         call = functools.partial(self._function, **values)
         result = call() if inspect.iscoroutinefunction(self._function) else await _in_thread(call)
         if inspect.isawaitable(result):
             result = await result
-        if isinstance(result, str):
-            return result
-        return pydantic_core.to_json(result, serialize_unknown=True).decode()
+        return result if isinstance(result, str) else _as_json(result)
+
+
+def _as_json(result: object) -> str:
+    try:
+        return pydantic_core.to_json(result, fallback=_as_plain_data).decode()
+    except pydantic_core.PydanticSerializationError:
+        raise InvalidToolResult(
+            f"The tool ran, but the {type(result).__name__} that it returned cannot be written as "
+            "JSON. It must return text, plain data, a pydantic model, an array or a table."
+        ) from None
+
+
+def _as_plain_data(value: Any) -> object:
+    """All of an array or a table. No value is written by its `str`, which may leave parts out."""
+    if hasattr(value, "iloc"):  # pandas, whose other forms drop repeated labels
+        table = value.to_frame() if value.ndim == 1 else value
+        cells = table.astype(object).to_numpy(na_value=None)
+        return {"index": table.index, "columns": table.columns, "data": cells}
+    for method in ("tolist", "to_dicts", "to_pylist", "to_list"):  # numpy, Polars and Arrow
+        if hasattr(value, method):
+            return getattr(value, method)()
+    raise TypeError("not plain data")
 
 
 class _WithoutTitles(GenerateJsonSchema):

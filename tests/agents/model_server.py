@@ -54,9 +54,13 @@ def refusal(status, message="No.", **headers):
     return Raw(status, {"error": {"message": message}}, named)
 
 
-def events(*chunks):
+def chunk(finish_reason=None, **delta):
+    return {"choices": [{"index": 0, "delta": delta, "finish_reason": finish_reason}]}
+
+
+def events(*chunks, done=True):
     """A stream of exactly these chunks."""
-    body = b"".join(map(_event, chunks)) + b"data: [DONE]\n\n"
+    body = b"".join(map(_event, chunks)) + (b"data: [DONE]\n\n" if done else b"")
     return Raw(200, body, {"content-type": "text/event-stream"})
 
 
@@ -177,8 +181,8 @@ async def _stream(writer, reply, request):
         writer.write(b"%x\r\n%s\r\n" % (len(data), data))
 
     def delta(finish_reason=None, **content):
-        choice = {"index": 0, "delta": content, "finish_reason": finish_reason}
-        send(_event(_envelope(request, object="chat.completion.chunk", choices=[choice])))
+        choices = chunk(finish_reason, **content)
+        send(_event(_envelope(request, object="chat.completion.chunk", **choices)))
 
     writer.write(_head(200, {"content-type": "text/event-stream", "transfer-encoding": "chunked"}))
     delta(role="assistant")

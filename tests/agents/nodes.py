@@ -1,5 +1,7 @@
 """Workflows of agents. Each agent's instructions are its name, for the model server to go by."""
 
+import asyncio
+
 import pydantic
 
 from flowq import Retry, RetryAfter, WorkflowBuilder, WorkflowContext, executor
@@ -47,6 +49,21 @@ def busy(ctx: ToolContext) -> str:
     return "free"
 
 
+def query(table: str) -> str:
+    raise ConnectionError("postgres://user:hunter2@db")
+
+
+async def delegate(ctx: ToolContext) -> str:
+    """Asks one agent two things at once, in the other order on a second attempt."""
+    prompts = ["pay", "send"][:: 1 if probe.mark(f"delegate-{ctx.run_id}") == 1 else -1]
+    replies = await asyncio.gather(*map(clerk.run, prompts))
+    return str(sorted(zip(prompts, (reply.text for reply in replies), strict=True)))
+
+
+def delegate_in_thread() -> str:
+    return asyncio.run(clerk.run("pay", stream=True).get_final_response()).text
+
+
 def whoami(ctx: ToolContext) -> str:
     return f"{ctx.get_state('user')} in {ctx.run_id}"
 
@@ -67,7 +84,9 @@ def gather(answers: list[AgentExecutorResponse]) -> list[str]:
     return [answer.text for answer in answers]
 
 
-plain = alone("plain", agent("a", tools=[get_weather, charge, ship, busy]))
+clerk = agent("clerk", tools=[charge, ship])
+nesting = alone("nesting", agent("a", tools=[delegate, delegate_in_thread]))
+plain = alone("plain", agent("a", tools=[get_weather, charge, ship, busy, query]))
 retried = alone(
     "retried",
     AgentExecutor(agent("a", tools=[charge]), id="shop", retry=Retry(3, backoff=0)),

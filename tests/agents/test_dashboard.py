@@ -13,7 +13,7 @@ from tests.support.prometheus import Prometheus
 @pytest.mark.parametrize("flags", [[], ["-P", "prefork", "-c", "2"]], ids=["default", "prefork"])
 def test_every_query_has_data_once_prometheus_scrapes_a_worker(fleet, server, flags):
     def respond(request):
-        return refusal(500) if request["messages"][-1]["content"] == "fail" else Reply("A coat.")
+        return refusal(400) if request["messages"][-1]["content"] == "fail" else Reply("A coat.")
 
     def traffic():
         for prompt in ["succeed", "fail"]:
@@ -29,4 +29,4 @@ def test_every_query_has_data_once_prometheus_scrapes_a_worker(fleet, server, fl
         [(labels, _)] = prometheus.query(
             'gen_ai_client_operation_duration_seconds_count{error_type!=""}'
         )
-    assert (labels["gen_ai_request_model"], labels["error_type"]) == ("tiny", "ModelUnavailable")
+    assert (labels["gen_ai_request_model"], labels["error_type"]) == ("tiny", "ModelRefused")

@@ -6,7 +6,7 @@ from collections import defaultdict
 import pytest
 
 from flowq import InvalidWorkflow, RunCancelled, RunFailed, WorkflowBuilder, executor
-from flowq.agents import Agent, AgentExecutor, Message, ScriptedChatClient, Usage
+from flowq.agents import Agent, AgentExecutor, Message, ScriptedChatClient, ToolUpdate, Usage
 from tests.agents import nodes
 from tests.agents.calls import API_KEY, WEATHER_CALL, model_env, tree
 from tests.agents.model_server import ModelServer, Reply, refusal
@@ -168,8 +168,8 @@ def test_a_429s_retry_after_delays_the_next_attempt(server):
 @pytest.mark.parametrize(
     ("workflow", "reply", "error_type", "requests"),
     [
-        (nodes.plain, refusal(500), "ModelUnavailable", 1),
-        (nodes.plain, refusal(429), "ModelRateLimited", 1),
+        (nodes.plain, refusal(400), "ModelRefused", 1),
+        (nodes.plain, Reply(finish_reason="length"), "InvalidReply", 1),
         (nodes.plain, refusal(429, retry_after="0"), "RetryAfter", 5),
         (nodes.retried, refusal(500), "ModelUnavailable", 3),
     ],
@@ -179,6 +179,71 @@ def test_each_attempt_is_one_request(server, workflow, reply, error_type, reques
     with pytest.raises(RunFailed) as failed:
         workflow.submit("Hi").result()
     assert (failed.value.error_type, len(server.requests)) == (error_type, requests)
+
+
+def test_what_may_pass_is_retried_by_default(server):
+    failures = {
+        "429": refusal(429),
+        "503": refusal(503),
+        "cut": Reply("Half an", cut="abruptly"),
+        "aborted": Reply("Half an", finish_reason="abort"),
+    }
+    waiting = dict(failures)
+    server.respond = lambda request: waiting.pop(heard(request)[0][1], Reply("Hello"))
+    runs = [nodes.plain.submit(prompt, stream=True) for prompt in failures]
+    assert [answer(run).text for run in runs] == ["Hello"] * 4
+    assert len(server.requests) == 8
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+def test_tool_calls_are_events_and_a_failure_is_one_in_any_run(server, fleet, streamed):
+    query = ("query", '{"table": "t"}')
+    server.script(Reply(calls=[WEATHER_CALL]), Reply(calls=[query]), Reply("Sorry."))
+    run = nodes.plain.submit("Hi", stream=streamed)
+    seen = [(event.type, event.data) for event in run.events() if event.type.startswith("tool_")]
+    expected = [
+        ("tool_invoked", ToolUpdate(*WEATHER_CALL, "call_0", "a")),
+        ("tool_completed", ToolUpdate(*WEATHER_CALL, "call_0", "a")),
+        ("tool_invoked", ToolUpdate(*query, "call_0", "a")),
+        ("tool_failed", ToolUpdate(*query, "call_0", "a", "ConnectionError")),
+    ]
+    assert seen == (expected if streamed else expected[-1:])
+    assert "hunter2" not in f"{server.requests} {stored(fleet)} {fleet.logs()}"
+
+
+def as_boss_or_clerk(tool):
+    """The node's agent calls `tool`. The clerk calls the tool for its prompt, and quotes it."""
+
+    def respond(request):
+        (_, prompt), *later = heard(request)
+        if later:
+            return Reply(later[-1][1])
+        return Reply(calls=[{"pay": CHARGE, "send": SHIP}.get(prompt, (tool, "{}"))])
+
+    return respond
+
+
+def test_an_agent_killed_inside_a_tool_goes_on_from_its_own_records(stage, server, fleet):
+    server.respond = as_boss_or_clerk("delegate")
+    run = nodes.nesting.submit("Buy")
+    [pid] = eventually(lambda: probe.marks(f"pid-{run.id}"))
+    eventually(lambda: b"".join(stored(fleet, f"*{run.id}*")).count(b"charged") == 2)
+    fleet.worker_with(pid).kill()
+    probe.open_gate(run.id)
+    fleet.start_worker(env=stage[3])
+    assert answer(run).text == "[('pay', 'charged'), ('send', 'shipped')]"
+    assert len(server.requests) == 6
+    [charge_key], [first, second] = (probe.marks(f"{tool}-{run.id}") for tool in ["charge", "ship"])
+    assert first == second != charge_key
+
+
+def test_an_agent_in_a_def_tool_that_loses_its_model_goes_on_at_the_next_attempt(server):
+    respond = as_boss_or_clerk("delegate_in_thread")
+    busy = refusal(503, retry_after="0")
+    server.respond = lambda request: busy if len(server.requests) == 3 else respond(request)
+    run = nodes.nesting.submit("Buy", stream=True)
+    assert kept_text(run) == (["charged"], [""])
+    assert (len(server.requests), len(probe.marks(f"charge-{run.id}"))) == (5, 1)
 
 
 def test_an_answer_that_does_not_fit_is_asked_for_again_and_not_replayed(server):
@@ -192,7 +257,7 @@ def stored(fleet, pattern="*"):
     return [key + (client.dump(key) or b"") for key in client.scan_iter(pattern)]
 
 
-@pytest.mark.parametrize("status", [401, 500])
+@pytest.mark.parametrize("status", [401, 403])
 def test_the_api_key_is_in_no_redis_key_span_log_or_error(server, collector, fleet, status):
     server.script(refusal(status, f"What is {API_KEY}?"))
     run = nodes.capturing.submit(f"captured-{status}", stream=True)
