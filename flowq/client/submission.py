@@ -107,6 +107,8 @@ def new_run(
     prepared, fleet = _prepared.get(graph) or _prepare(graph), settings.current()
     if fleet.private:
         catalog.pinned[graph.instance] = graph
+    else:
+        catalog.check_unrivalled(graph)
     instance = graph.instance if fleet.private else ""
     meta = Meta(
         run_id, graph.name, graph.version, instance, streaming, prepared.descendants, origin

@@ -13,6 +13,7 @@ import msgpack
 from flowq.errors import UnsupportedValue
 from flowq.graph.executors import Executor
 from flowq.graph.options import Limit, Retry
+from flowq.graph.rebinding import Rebinding
 from flowq.graph.resources import Resource
 from flowq.values import codec
 
@@ -21,6 +22,7 @@ _SHARED_KINDS = (
     *(Executor, Limit, Resource, Retry),
 )
 _CONTAINERS = (list, tuple, set, frozenset, dict)
+_REBOUND = "_flowq_rebound"
 _ADVICE = (
     "An executor's attributes are its state in a run. Declare a client or a model with "
     "flowq.resource(...), and a constant as a ClassVar."
@@ -56,13 +58,18 @@ def _copy(value: Any) -> Any:
     return codec.decode(codec.encode(value, "an item"))
 
 
-def _class_defaults(cls: type) -> Iterator[tuple[str, Any]]:
-    constants = {
+def constants_of(cls: type) -> set[str]:
+    """The names that a class declares as a ClassVar or as Final."""
+    return {
         name
         for base in cls.__mro__
         for name, annotation in inspect.get_annotations(base).items()
         if re.match(r"(\w+\.)?(ClassVar|Final)\b", str(annotation))
     }
+
+
+def _class_defaults(cls: type) -> Iterator[tuple[str, Any]]:
+    constants = constants_of(cls)
     for name in dir(cls):
         value = inspect.getattr_static(cls, name)
         is_internal = name.startswith(("__", "_abc_", "_is_protocol", "_is_runtime_protocol"))
@@ -83,38 +90,65 @@ class Attributes:
         self._cls = type(executor)
         self.initial: dict[str, bytes] = {}
         self.shared: dict[str, Any] = {}
-        self._resources: dict[str, Resource] = {}
-        self._own = {"_flowq_resources": self._resources}
-        for name, value in {**dict(_class_defaults(self._cls)), **vars(executor)}.items():
+        self.resources: dict[str, Resource] = {}
+        self._own = {"_flowq_resources": self.resources}
+        fields = {**dict(_class_defaults(self._cls)), **vars(executor)}
+        for name, value in fields.items():
             if name == "id" or name.startswith(("_flowq_", "__orig_class__")):
                 self._own[name] = value
             elif type(value) is Resource:
-                self._resources[name] = value
+                self.resources[name] = value
             elif _holds_shared(value):
                 self.shared[name] = _copy(value)
             else:
                 self.initial[name] = _encode(name, value)
+        state = {name: fields[name] for name in self.initial}
+        self._rebinding = Rebinding(executor, state, self.shared)
+        self._check_rebinding()
+
+    def _check_rebinding(self) -> None:
+        copy = self.restore(None) if self._rebinding.names else None
+        for name in self._rebinding.names:
+            if self._rebinding.has_missed(vars(copy)[name], copy):
+                raise UnsupportedValue(
+                    f"self.{name} leads back to the executor through something that cannot be "
+                    "copied, such as a cache, a weak reference or a generator, so it would miss "
+                    "each run's own state. Keep a plain method or function there, or make it "
+                    "inside the handler."
+                )
 
     def restore(self, stored: bytes | None) -> Executor:
         """A fresh copy, with what the run's earlier steps changed."""
         copy = object.__new__(self._cls)
         fields = vars(copy)
         fields.update(self._own)
-        for name, value in self.shared.items():
-            fields[name] = _copy(value)
         for name, payload in (self.initial | (msgpack.unpackb(stored) if stored else {})).items():
             if payload is not None:
                 fields[name] = codec.decode(payload)
+        shared = self.shared
+        if self._rebinding.names:
+            rebound = self._rebinding.to(copy, lambda name: codec.decode(self.initial[name]))
+            shared = {name: rebound(value) for name, value in shared.items()}
+            fields[_REBOUND] = rebound
+        for name, value in shared.items():
+            fields[name] = _copy(value)
         return copy
 
     def changes(self, copy: Executor, *, may_change: bool) -> bytes | None:
         """How the copy differs from the initial attributes, if it does. A deleted one is None."""
         changed: dict[str, bytes | None] = dict.fromkeys(self.initial.keys() - vars(copy).keys())
+        rebound = vars(copy).get(_REBOUND)
+        if rebound and (lost := rebound.lost_change()):
+            raise UnsupportedValue(
+                f"{lost} was set, but that object leads back to the executor, so it is made anew "
+                "for each step. Keep what changes in an attribute of the executor."
+            )
         for name, value in vars(copy).items():
-            if name in self._own:
+            if name in self._own or name == _REBOUND:
                 continue
-            if name in self._resources or name in self.shared:
-                if name in self._resources or value != self.shared[name]:
+            if name in self.resources or name in self.shared:
+                before = self.shared.get(name)
+                if name in self.resources or value != (rebound(before) if rebound else before):
                     raise UnsupportedValue(
                         f"self.{name} is shared between runs, so a change to it cannot be kept. "
                         "Keep what changes in an attribute that holds only data."

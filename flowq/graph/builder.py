@@ -21,6 +21,7 @@ from flowq.graph.edges import (
 from flowq.graph.executors import Executor, StandsForExecutor
 from flowq.graph.graph import Blueprint
 from flowq.graph.options import TelemetryOptions, check_name, checks_options
+from flowq.graph.rebinding import Opaque
 
 ExecutorLike = Executor | StandsForExecutor
 
@@ -35,7 +36,7 @@ def _check_choice(what: str, value: object, *choices: str) -> None:
 
 
 @checks_options
-class GraphBuilder:
+class GraphBuilder(Opaque):
     """
     Args:
         start_executor: Gets each run's input.

@@ -1,18 +1,36 @@
 """The workflows that this process has built, and which of them a worker serves."""
 
-import functools
+import gc
+import re
 import sys
-import types
 import weakref
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from dataclasses import dataclass, field
+from traceback import walk_stack
 
-from flowq.errors import InvalidWorkflow, UnsupportedValue, WorkflowChanged
-from flowq.graph.executors import Executor
-from flowq.graph.graph import Graph, WorkflowExecutor
-from flowq.values import codec
+from flowq.errors import InvalidWorkflow, WorkflowChanged
+from flowq.graph.graph import Graph
+from flowq.graph.likeness import difference
 
+_TEST_MODULE = re.compile(r"(.*\.)?(test_\w*|\w*_test|tests|conftest)")
+
+
+@dataclass
+class _Build:
+    """Where a workflow came from, and what is known of those with the same name."""
+
+    place: str
+    test_module: str | None
+    kind: object = field(default_factory=object)
+    """The same for workflows that have been found alike."""
+    checked_in: object = None
+    """The generation in which it was last found to have no rival."""
+
+
+_builds: weakref.WeakKeyDictionary[Graph, _Build] = weakref.WeakKeyDictionary()
+_generation = object()
+"""A new one begins with each build."""
 _built: weakref.WeakValueDictionary[str, Graph] = weakref.WeakValueDictionary()
 _keepers: list[list[Graph]] = []
 
@@ -24,13 +42,67 @@ pinned: dict[str, Graph] = {}
 
 
 def register(graph: Graph) -> None:
+    """Called by `build()`."""
+    global _generation
+    frames = [frame for frame, _ in walk_stack(sys._getframe(2))]
+    modules = [frame.f_globals.get("__name__", "__main__") for frame in frames]
+    importing = (m for m, f in zip(modules, frames, strict=True) if f.f_code.co_name == "<module>")
+    builders[next(importing, modules[-1])] = None
+    _builds[graph] = _Build(
+        place=f"{frames[0].f_code.co_filename}:{frames[0].f_lineno}",
+        test_module=next(filter(_TEST_MODULE.fullmatch, reversed(modules)), None),
+    )
     _built[graph.instance] = graph
-    frame = sys._getframe()
-    while frame.f_back and frame.f_code.co_name != "<module>":
-        frame = frame.f_back
-    builders[frame.f_globals.get("__name__", "__main__")] = None
+    _generation = object()
     for kept in _keepers:
         kept.append(graph)
+
+
+def check_unrivalled(graph: Graph) -> None:
+    """Refuse to submit a workflow while this process holds a different one under its name.
+
+    Workers know only the name and the version, so they would run whichever of the two they have.
+    """
+    build, generation = _builds[graph], _generation
+    if build.checked_in is generation:
+        return
+    for member in graph.family():
+        if _rivalry(member):
+            _free_what_was_dropped()
+            if rivalry := _rivalry(member):
+                raise InvalidWorkflow(f"{rivalry} If one is out of date, drop it.")
+    build.checked_in = generation
+
+
+def _free_what_was_dropped() -> None:
+    # Before Python 3.13, a frame whose locals were looked at keeps them until the next look.
+    for frame, _ in walk_stack(sys._getframe()):
+        _ = frame.f_locals
+    gc.collect()
+
+
+def _rivalry(graph: Graph) -> str | None:
+    """It returns only text, so that no traceback keeps the rival alive."""
+    ours = _builds[graph].test_module
+    for other in [reference() for reference in _builds.keyrefs()]:
+        if other is not None and other.id == graph.id:
+            # Each test module is a program of its own, with its own workers.
+            theirs = _builds[other].test_module
+            if (ours == theirs or None in (ours, theirs)) and (clash := _clash(other, graph)):
+                return clash
+    return None
+
+
+def _clash(first: Graph, second: Graph) -> str | None:
+    one, other = _builds[first], _builds[second]
+    if one.kind is not other.kind and (where := difference(first, second)):
+        places = " and at ".join(dict.fromkeys([one.place, other.place]))
+        return (
+            f"Two different workflows are named {first.name!r}, version {first.version}. They were "
+            f"built at {places}, and differ in {where}. Give one another name= or version=."
+        )
+    other.kind = one.kind
+    return None
 
 
 @contextmanager
@@ -49,56 +121,11 @@ class Catalog:
         self.workflows: dict[tuple[str, int], Graph] = {}
         for graph in graphs:
             first = self.workflows.setdefault((graph.name, graph.version), graph)
-            if first is not graph and _essence(first) != _essence(graph):
-                raise InvalidWorkflow(
-                    f"Two different workflows are named {graph.name!r}, version {graph.version}: "
-                    f"one starts at {first.start_node.implementation}, the other at "
-                    f"{graph.start_node.implementation}. Give one another name= or version=."
-                )
+            if clash := _clash(first, graph):
+                raise InvalidWorkflow(clash)
 
     def find(self, name: str, version: int, instance: str) -> Graph:
         graph = self.workflows.get((name, version)) or pinned.get(instance)
         if graph is None:
             raise WorkflowChanged(f"This worker has no workflow {name!r}, version {version}.")
         return graph
-
-
-def _essence(graph: Graph) -> Any:
-    """Equal for two workflows that one function built from equal arguments."""
-    executors = [
-        (
-            (node.policy.timeout, node.policy.retry, node.yields_as, node.returns_as),
-            [(each.name, each.concurrency, each.rate) for each in node.policy.limits],
-            [_comparable(each.function) for each in (*node.handlers, *node.response_handlers)],
-            node.attributes and (node.attributes.initial, _comparable(node.attributes.shared)),
-            isinstance(node.executor, WorkflowExecutor) and node.executor.workflow.id,
-        )
-        for node in graph.nodes.values()
-    ]
-    groups = [_comparable(vars(group)) for group in graph.groups]
-    return graph.to_dict(), graph.max_iterations, executors, groups
-
-
-def _comparable(value: Any, depth: int = 8) -> Any:
-    inner = functools.partial(_comparable, depth=depth - 1)
-    if not depth:
-        return None
-    if isinstance(value, types.FunctionType):
-        cells = [cell.cell_contents for cell in value.__closure__ or ()]
-        return value.__code__, inner(value.__defaults__), inner(cells)
-    if isinstance(value, functools.partial):
-        return inner([value.func, value.args, value.keywords])
-    if isinstance(value, Executor | Graph):
-        return value.id
-    if isinstance(value, type):
-        return value.__module__, value.__qualname__
-    if isinstance(value, list | tuple):
-        return list(map(inner, value))
-    if isinstance(value, dict):
-        return {key: inner(item) for key, item in value.items()}
-    if getattr(type(value), "__flowq_shared__", False):
-        return type(value), inner({k: v for k, v in vars(value).items() if k[0] != "_"})
-    try:
-        return codec.encode(value)
-    except UnsupportedValue:
-        return id(value)

@@ -4,7 +4,7 @@ Both go by the same test of a value against a type. Every target whose type fits
 and of the handlers whose type fits, the one with the narrowest.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import combinations, permutations, product
 from types import GenericAlias
@@ -12,7 +12,7 @@ from typing import Any, Literal
 
 from flowq.errors import InvalidInput, InvalidWorkflow
 from flowq.graph.handlers import Handler
-from flowq.values.hints import split, union
+from flowq.values.hints import is_protocol, is_typed_dict, split, split_generic, union
 from flowq.values.types import describe, describe_value, matcher, may_match
 from flowq.values.types.matching import Matcher
 from flowq.values.types.subtyping import has_values, intersection, is_subtype, members
@@ -172,10 +172,10 @@ def _without_new_types(annotation: Any, depth: int = 4) -> Any:
 
 def check_targets(source_id: str, sends: Any, targets: Mapping[str, Any]) -> None:
     """Refuse targets that would get each other's messages, because only a name sets them apart."""
-    declared, wanted = _distinct([sends]), _distinct(targets.values())
+    declared, wanted = [sends], targets.values()
     pairs = [
-        *(pair for pair in permutations(declared, 2) if _passes_for(*pair) or _hides_in(*pair)),
-        *(pair for pair in permutations(wanted, 2) if _passes_for(*pair)),
+        *(pair for pair in _unclear_pairs(declared) if _passes_for(*pair) or _hides_in(*pair)),
+        *(pair for pair in _unclear_pairs(wanted) if _passes_for(*pair)),
     ]
     for (sent, meant), (target, takes) in product(pairs, targets.items()):
         if is_subtype(meant, takes, by_name=True) and not is_subtype(sent, takes, by_name=True):
@@ -187,9 +187,16 @@ def check_targets(source_id: str, sends: Any, targets: Mapping[str, Any]) -> Non
                 )
 
 
-def _distinct(types: Iterable[Any]) -> list[Any]:
+def _unclear_pairs(types: Iterable[Any]) -> Iterator[tuple[Any, Any]]:
+    """Pairs of the types' alternatives, less those of two plain classes, which any value shows."""
     found = (member for each in types for member in members(each, keep_new_types=True))
-    return [member for member in dict.fromkeys(found) if member is not Any]
+    is_plain = {member: _is_plain(member) for member in found if member is not Any}
+    return (pair for pair in permutations(is_plain, 2) if not all(map(is_plain.get, pair)))
+
+
+def _is_plain(member: Any) -> bool:
+    cls, args = split_generic(member)
+    return isinstance(cls, type) and not (args or is_typed_dict(cls) or is_protocol(cls))
 
 
 def _passes_for(sent: Any, meant: Any) -> bool:

@@ -12,6 +12,7 @@ from flowq.graph.executors import Executor, ExecutorOptions
 from flowq.graph.handlers import Declaration
 from flowq.graph.nodes import Node, Outlet, OutputKind
 from flowq.graph.options import TelemetryOptions, checks_options
+from flowq.graph.rebinding import Opaque
 from flowq.values.hints import union
 from flowq.values.types import describe
 
@@ -34,7 +35,7 @@ class Blueprint:
     telemetry: TelemetryOptions
 
 
-class Graph:
+class Graph(Opaque):
     __flowq_shared__ = True
 
     def __init__(self, blueprint: Blueprint) -> None:

@@ -38,6 +38,11 @@ class Node:
             self.attributes = Attributes(executor) if has_state else None
         except UnsupportedValue as error:
             raise InvalidWorkflow(f"Executor {self.id!r}: {error}") from None
+        except RecursionError:
+            raise InvalidWorkflow(
+                f"Executor {self.id!r} has an attribute that holds itself, or is nested too deeply "
+                "to be copied for each run. Flatten it, or declare it as a ClassVar."
+            ) from None
 
         # The graph fills these in.
         self.outlets: dict[str, Outlet] = {}

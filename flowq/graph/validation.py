@@ -9,6 +9,7 @@ from flowq.graph.edges import FanInEdgeGroup, MapEdgeGroup
 from flowq.graph.graph import Graph, WorkflowExecutor
 from flowq.graph.nodes import Node
 from flowq.graph.options import Failed
+from flowq.graph.originals import check_originals
 from flowq.values import codec
 from flowq.values.hints import alternatives
 from flowq.values.types import describe, element_type, may_match
@@ -26,6 +27,7 @@ def validate(graph: Graph) -> None:
     _check_reached(graph)
     _check_declared_types(graph)
     _check_limits(graph)
+    check_originals(graph)
     for node in graph.nodes.values():
         for outlet in node.outlets.values():
             gathers = isinstance(outlet.group, FanInEdgeGroup)

@@ -20,7 +20,6 @@ from flowq import (
     handler,
     response_handler,
 )
-from flowq.graph.catalog import Catalog
 from tests.graph.builders import refused, starting, takes
 from tests.support.shapes import echo
 
@@ -172,19 +171,6 @@ def test_a_child_cannot_wait_for_the_slots_that_its_own_node_holds():
 def test_one_limit_name_has_one_cap():
     a, b = (echo(f"e{n}", limit=Limit("api", concurrency=n)) for n in (1, 2))
     refused(starting(a).add_edge(a, b), "give Limit 'api' different caps")
-
-
-def scaling(factor):
-    return starting(FunctionExecutor(lambda n: n * factor, "scale")).build()
-
-
-def test_a_workflow_built_twice_alike_is_served_once():
-    assert list(Catalog([scaling(2), scaling(2)]).workflows) == [("scale", 1)]
-
-
-def test_workflows_that_differ_only_in_a_closure_cannot_share_a_name():
-    with pytest.raises(InvalidWorkflow, match="Two different workflows are named 'scale'"):
-        Catalog([scaling(2), scaling(3)])
 
 
 def test_a_very_long_chain_builds_without_recursion():

@@ -1,11 +1,13 @@
 """What a definition promises, seen from real workers."""
 
 import asyncio
+import json
 import sys
 
 import pytest
 
-from flowq import Limit, Retry, RetryAfter, RunFailed, WorkflowContext, executor
+from flowq import Executor, Limit, Retry, RetryAfter, RunFailed, WorkflowContext, executor, handler
+from flowq.agents import Agent, ChatResponse, Message, ToolCall
 from tests.graph.builders import handling, starting
 from tests.graph.test_choice import Envelope, Invoice, Refund
 from tests.support.shapes import alone, echo, outputs
@@ -94,3 +96,49 @@ async def optional_context(n: int, scale: int = 2, ctx: WorkflowContext | None =
 
 def test_an_optional_context_is_passed():
     assert outputs(optional_context.submit(2)) == [4]
+
+
+class Dictating:
+    """A model that has the prompt noted, and then says so."""
+
+    async def get_response(self, messages, *, options=None):
+        if messages[-1].role == "tool":
+            return ChatResponse(Message("assistant", "Noted."), finish_reason="stop")
+        call = ToolCall("note", json.dumps({"text": messages[-1].text}), id="call")
+        return ChatResponse(Message("assistant", "", (call,)), finish_reason="tool_calls")
+
+    async def get_streaming_response(self, messages, *, options=None):
+        raise NotImplementedError
+
+
+class Secretary(Executor):
+    def __init__(self):
+        super().__init__("secretary")
+        self.notes = []
+        self.actions = {"note": self.note}
+        self.agent = Agent(Dictating(), tools=[self.note])
+
+    def note(self, text: str) -> None:
+        """Write it down."""
+        self.notes.append(text)
+
+    @handler
+    async def take_down(self, text: str) -> list[str]:
+        self.actions["note"](text.upper())
+        await self.agent.run(text)
+        return self.notes
+
+
+@executor
+async def dictate(texts: list[str], ctx: WorkflowContext[str]) -> None:
+    for text in texts:
+        await ctx.send_message(text)
+
+
+dictation = starting(dictate).add_edge(dictate, Secretary()).build()
+
+
+def test_bound_methods_and_tools_act_on_their_own_run_alone():
+    runs = {text: dictation.submit([text, "z"]) for text in "abcdef"}
+    for text, run in runs.items():
+        assert outputs(run)[-1] == [text.upper(), text, "Z", "z"]

@@ -83,6 +83,8 @@ def submit_task(task: Any, *result: Any, workflow: list[Any], payload: str | Non
 def submission_signature(graph: Graph, payload: bytes | None = None) -> Any:
     if settings.current().private:
         catalog.pinned[graph.instance] = graph
+    else:
+        catalog.check_unrivalled(graph)
     arguments = {
         "workflow": [graph.name, graph.version, graph.instance],
         "payload": payload and base64.b64encode(payload).decode(),
