@@ -63,6 +63,8 @@ def _environment(quick: bool) -> Env:
         for name, value in os.environ.items()
         if not name.startswith(_NOT_INHERITED) and not name.lower().endswith("_proxy")
     }
+    # Logfire is installed for the tests, and pydantic would load it into every process.
+    inherited["PYDANTIC_DISABLE_PLUGINS"] = "logfire-plugin"
     return inherited | {"PYTHONPATH": str(ROOT), QUICK: "1" if quick else ""}
 
 

@@ -1,3 +1,4 @@
+import os
 import shutil
 import tempfile
 from contextlib import contextmanager
@@ -5,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+# Otherwise each process that makes a pydantic model spends a second on importing Logfire.
+os.environ["PYDANTIC_DISABLE_PLUGINS"] = "logfire-plugin"
 pytest.register_assert_rewrite("tests.support")
 
 from tests.support.fleet import Fleet  # noqa: E402

@@ -8,8 +8,9 @@ from opentelemetry.context import Context
 
 from flowq.graph.graph import Graph
 from flowq.graph.options import TelemetryOptions
-from flowq.telemetry import installed
-from flowq.telemetry.sensitive import Problem, mark_failed
+from flowq.telemetry import tracers
+from flowq.telemetry.faults import harmless
+from flowq.telemetry.sensitive import Problem, end_span
 
 
 @contextmanager
@@ -21,27 +22,27 @@ def building(
     problem_of: Callable[[BaseException], Problem],
 ) -> Iterator[Callable[[Graph], None]]:
     """The span around `build()`. Yields what to call with the graph once it is valid."""
-    provider = installed.provider("traces")
-    if options.disable_workflow_build or not installed.is_sdk(provider):
-        yield lambda graph: None
-        return
     attributes = {"workflow.id": f"{name}@{version}", "workflow_builder.name": name}
     if description:
         attributes["workflow_builder.description"] = description
-    tracer = provider.get_tracer(options.source_name)
-    span = tracer.start_span("workflow.build", Context(), attributes=attributes)
+    tracer = None if options.disable_workflow_build else tracers.current(options.source_name)
+    span = tracer and tracer.start_sampled_anew("workflow.build", Context(), attributes=attributes)
+    if not span:
+        yield lambda graph: None
+        return
 
+    @harmless
     def validated(graph: Graph) -> None:
         span.add_event("build.validation_completed")
         span.set_attribute("workflow.definition", json.dumps(graph.to_dict()))
 
-    span.add_event("build.started")
+    add_event, problem = harmless(span.add_event), None
+    add_event("build.started")
     try:
         yield validated
-        span.add_event("build.completed")
     except Exception as error:
-        span.add_event("build.error")
-        mark_failed(span, problem_of(error), options.enable_sensitive_data)
+        problem = problem_of(error)
         raise
     finally:
-        span.end()
+        add_event("build.error" if problem else "build.completed")
+        end_span(span, None, problem, options.enable_sensitive_data)

@@ -1,13 +1,11 @@
 """Where each signal goes, by the standard `OTEL_*` variables and `configure_telemetry()`."""
 
-import os
 from dataclasses import dataclass
+from typing import Any
 
-from flowq.errors import InvalidInput
+from flowq.telemetry.variables import read
 
-SIGNALS = ("traces", "metrics", "logs")
-OTLP_ENDPOINT = "OTEL_EXPORTER_OTLP_ENDPOINT"
-_OTLP_EXPORTERS = {"grpc": "otlp_proto_grpc", "http/protobuf": "otlp_proto_http"}
+GRPC, HTTP = "otlp_proto_grpc", "otlp_proto_http"
 
 
 @dataclass(frozen=True)
@@ -24,64 +22,37 @@ class Destinations:
 
         With `named_only`, an OTLP endpoint alone does not turn the signal on.
         """
-        if _variable("OTEL_SDK_DISABLED").lower() == "true":
+        if read("OTEL_SDK_DISABLED").lower() == "true":
             return []
-        listed = _variable(f"OTEL_{signal.upper()}_EXPORTER").lower()
-        names = [name.strip() for name in listed.split(",") if name.strip()]
-        if not names and not named_only and self._has_endpoint(signal):
+        names = [*filter(None, read(f"OTEL_{signal.upper()}_EXPORTER").split(","))]
+        has_endpoint = self.otlp_by_default or self.otlp_endpoint or _otlp(signal, "ENDPOINT")
+        if has_endpoint and not names and not named_only:
             names.append("otlp")
         if signal == "traces" and self.console:
             names.append("console")
         if signal == "metrics" and self.prometheus_port is not None:
             names.append("prometheus")
-        return [
-            _otlp_exporter(signal) if name == "otlp" else name
-            for name in dict.fromkeys(names)
-            if name != "none"
-        ]
+        otlp = HTTP if "otlp" in names and _otlp(signal, "PROTOCOL") == "http/protobuf" else GRPC
+        return [otlp if name == "otlp" else name for name in dict.fromkeys(names) if name != "none"]
 
-    def arguments(self, signal: str, exporter: str) -> dict[str, str]:
+    def arguments(self, signal: str, exporter: str) -> dict[str, Any]:
         """What an exporter cannot read from the environment by itself."""
-        if self.otlp_endpoint is None or exporter not in _OTLP_EXPORTERS.values():
-            return {}
-        path = f"/v1/{signal}" if exporter == "otlp_proto_http" else ""
-        return {"endpoint": self.otlp_endpoint.rstrip("/") + path}
+        if exporter == GRPC:
+            from grpc import Compression
+
+            # This exporter raises if the variable is anything but "gzip", even the standard "none".
+            known = {"gzip": Compression.Gzip, "deflate": Compression.Deflate}
+            compression = known.get(_otlp(signal, "COMPRESSION"), Compression.NoCompression)
+            return {"endpoint": self.otlp_endpoint, "compression": compression}
+        if exporter == HTTP and self.otlp_endpoint:
+            return {"endpoint": f"{self.otlp_endpoint.rstrip('/')}/v1/{signal}"}
+        return {}
 
     def prometheus_address(self) -> tuple[str, int]:
-        port = self.prometheus_port or _variable("OTEL_EXPORTER_PROMETHEUS_PORT") or 9464
-        return _variable("OTEL_EXPORTER_PROMETHEUS_HOST") or "127.0.0.1", check_port(port)
-
-    def _has_endpoint(self, signal: str) -> bool:
-        return bool(
-            self.otlp_by_default
-            or self.otlp_endpoint
-            or _variable(OTLP_ENDPOINT)
-            or _variable(f"OTEL_EXPORTER_OTLP_{signal.upper()}_ENDPOINT")
-        )
+        port = self.prometheus_port or read("OTEL_EXPORTER_PROMETHEUS_PORT") or 9464
+        return read("OTEL_EXPORTER_PROMETHEUS_HOST") or "127.0.0.1", int(port)
 
 
-def check_port(port: int | str) -> int:
-    if not str(port).isdecimal() or not 0 < int(port) < 65536:
-        raise InvalidInput(
-            f"The Prometheus port is {port!r}, but must be a whole number from 1 to 65535, "
-            "such as 9464."
-        )
-    return int(port)
-
-
-def _otlp_exporter(signal: str) -> str:
-    protocol = (
-        _variable(f"OTEL_EXPORTER_OTLP_{signal.upper()}_PROTOCOL")
-        or _variable("OTEL_EXPORTER_OTLP_PROTOCOL")
-        or "grpc"
-    )
-    if protocol not in _OTLP_EXPORTERS:
-        raise InvalidInput(
-            f"OTEL_EXPORTER_OTLP_PROTOCOL is {protocol!r}, but must be 'grpc' (usually port 4317) "
-            "or 'http/protobuf' (usually port 4318)."
-        )
-    return _OTLP_EXPORTERS[protocol]
-
-
-def _variable(name: str) -> str:
-    return os.environ.get(name, "").strip()
+def _otlp(signal: str, setting: str) -> str:
+    prefix = "OTEL_EXPORTER_OTLP"
+    return read(f"{prefix}_{signal.upper()}_{setting}") or read(f"{prefix}_{setting}")

@@ -6,23 +6,31 @@ only `flowq.agents` imports this module.
 """
 
 import functools
-import logging
 import os
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from opentelemetry.metrics import MeterProvider, NoOpMeterProvider
-from opentelemetry.trace import NoOpTracerProvider, TracerProvider
+from opentelemetry.trace import NoOpTracer, NoOpTracerProvider, TracerProvider
 from opentelemetry.util.genai.handler import TelemetryHandler
 from opentelemetry.util.genai.invocation import GenAIInvocation
 from opentelemetry.util.genai.types import ContentCapturingMode, Error
 
 from flowq.telemetry import installed
+from flowq.telemetry.faults import harmless
+from flowq.telemetry.meters import in_front_of
 from flowq.telemetry.setup import ensure_telemetry
 
 _NO_TRACES, _NO_METRICS = NoOpTracerProvider(), NoOpMeterProvider()
 _CAPTURE_CONTENT = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
+_reading_the_mode = threading.Lock()
+os.register_at_fork(
+    before=_reading_the_mode.acquire,
+    after_in_parent=_reading_the_mode.release,
+    after_in_child=_reading_the_mode.release,
+)
 
 Invocation = TypeVar("Invocation", bound=GenAIInvocation)
 
@@ -36,12 +44,10 @@ def genai_handler(
     """The maker of spans for one scope. Ask for it anew each time: the providers can change."""
     if tracer_provider is None:
         ensure_telemetry()
-    return _handler(
-        source_name,
-        _content_mode(enable_sensitive_data),
-        tracer_provider or installed.provider("traces") or _NO_TRACES,
-        meter_provider or installed.provider("metrics") or _NO_METRICS,
-    )
+    tracers = tracer_provider or installed.provider("traces") or _NO_TRACES
+    meters = in_front_of(meter_provider or installed.provider("metrics") or _NO_METRICS)
+    with _reading_the_mode:
+        return _handler(source_name, _content_mode(enable_sensitive_data), _Tracer(tracers), meters)
 
 
 def _content_mode(enabled: bool | None) -> ContentCapturingMode:
@@ -53,28 +59,36 @@ def _content_mode(enabled: bool | None) -> ContentCapturingMode:
     return ContentCapturingMode.SPAN_ONLY if enabled else ContentCapturingMode.NO_CONTENT
 
 
+class _Tracer:
+    """Stands for a provider and then for its tracer, either of which may raise or have no hash."""
+
+    def __init__(self, provider: Any) -> None:
+        self._provider = provider
+
+    def __hash__(self) -> int:
+        return id(self._provider)
+
+    def __eq__(self, other: Any) -> bool:
+        return self._provider is other._provider
+
+    def get_tracer(self, *scope: Any, **details: Any) -> Any:
+        self._tracer = harmless(self._provider.get_tracer)(*scope, **details) or NoOpTracer()
+        return self
+
+    def start_span(self, **details: Any) -> Any:
+        return harmless(self._tracer.start_span)(**details) or NoOpTracer().start_span(**details)
+
+
 @functools.lru_cache(maxsize=64)
-def _handler(
-    source_name: str,
-    mode: ContentCapturingMode,
-    tracer_provider: TracerProvider,
-    meter_provider: MeterProvider,
-) -> TelemetryHandler:
-    # The library takes the mode from the environment alone, and would warn that "true" means off.
-    library_log = logging.getLogger("opentelemetry.util.genai.utils")
-    library_log.addFilter(_is_not_about_a_boolean)
+def _handler(scope: str, mode: ContentCapturingMode, tracers: Any, meters: Any) -> TelemetryHandler:
+    # The library takes the mode from the environment alone, as it makes a handler.
+    setting = os.environ.get(_CAPTURE_CONTENT)
+    os.environ[_CAPTURE_CONTENT] = mode.name
     try:
-        handler = TelemetryHandler(
-            tracer_provider, meter_provider, instrumentation_scope_name=source_name
-        )
+        return TelemetryHandler(tracers, meters, instrumentation_scope_name=scope)
     finally:
-        library_log.removeFilter(_is_not_about_a_boolean)
-    handler._content_capturing_mode = mode
-    return handler
-
-
-def _is_not_about_a_boolean(record: logging.LogRecord) -> bool:
-    return not record.getMessage().lower().startswith(("true ", "false "))
+        del os.environ[_CAPTURE_CONTENT]
+        os.environ.update({} if setting is None else {_CAPTURE_CONTENT: setting})
 
 
 @contextmanager
@@ -86,7 +100,7 @@ def recording(invocation: Invocation) -> Iterator[Invocation]:
         raise  # A reader that leaves a stream early is no failure of the model.
     except BaseException as error:
         text = str(error) if invocation.should_capture_content else None
-        invocation.fail(Error(message=text, type=type(error).__name__))
+        harmless(invocation.fail)(Error(message=text, type=type(error).__name__))
         raise
     finally:
-        invocation.stop()
+        harmless(invocation.stop)()

@@ -3,6 +3,10 @@
 import os
 import random
 
+from opentelemetry.trace import TraceFlags
+
+SAMPLED = TraceFlags(TraceFlags.SAMPLED)
+
 _random = random.Random()
 os.register_at_fork(after_in_child=_random.seed)
 

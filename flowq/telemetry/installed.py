@@ -1,34 +1,37 @@
-"""The process's global providers.
+"""The process's global providers, whoever has set them."""
 
-This reads private names of the OpenTelemetry API: its public getters search the environment on
-every call while there is no provider, and its setters work only once.
-"""
-
+import time
 from typing import Any
 
-from opentelemetry import _logs, metrics, trace
-from opentelemetry.util._once import Once
+from opentelemetry import metrics, trace
 
-# Each lives beside its setter, in a module that moves between releases.
-_SLOTS: dict[str, tuple[Any, str, Any]] = {
-    signal: (setter.__globals__, name, setter)
-    for signal, name, setter in (
-        ("traces", "_TRACER_PROVIDER", trace.set_tracer_provider),
-        ("metrics", "_METER_PROVIDER", metrics.set_meter_provider),
-        ("logs", "_LOGGER_PROVIDER", _logs.set_logger_provider),
-    )
+from flowq.telemetry import private
+
+logs = private.logs_module("opentelemetry.logs")
+
+_ACCESSORS: dict[str, tuple[Any, Any]] = {
+    "traces": (trace.get_tracer_provider, trace.set_tracer_provider),
+    "metrics": (metrics.get_meter_provider, metrics.set_meter_provider),
+    "logs": (logs.get_logger_provider, logs.set_logger_provider),
 }
+SIGNALS = tuple(_ACCESSORS)
+
+# With no provider, OpenTelemetry searches the environment at each call, which slows every step.
+_SECONDS_BETWEEN_LOOKS = 0.05
+_absent_until: dict[str, float] = {}
+look_again = _absent_until.clear
 
 
 def provider(signal: str) -> Any:
     """The provider that has been set for a signal, or None."""
-    scope, name, _ = _SLOTS[signal]
-    return scope[name]
-
-
-def is_sdk(candidate: object) -> bool:
-    """Whether a provider records anything: it is neither absent, a no-op nor disabled."""
-    return hasattr(candidate, "force_flush") and not getattr(candidate, "_disabled", False)
+    if signal in _absent_until and time.monotonic() < _absent_until[signal]:
+        return None
+    get = _ACCESSORS[signal][0]
+    kind = type(found := get())
+    if "Proxy" not in kind.__name__ or not kind.__module__.startswith(get.__module__):
+        return found
+    _absent_until[signal] = time.monotonic() + _SECONDS_BETWEEN_LOOKS
+    return None
 
 
 def offer(signal: str, ours: Any) -> None:
@@ -36,6 +39,7 @@ def offer(signal: str, ours: Any) -> None:
 
     A module that builds a workflow is imported before `main()` can set anything up.
     """
-    scope, name, install = _SLOTS[signal]
+    install = _ACCESSORS[signal][1]
     install(ours)
-    scope[f"{name}_SET_ONCE"] = Once()
+    private.allow_another_provider(install)
+    look_again()

@@ -1,11 +1,13 @@
 """Log records: their trace and span ids, their export, and what is kept out of it."""
 
 import logging
+from functools import cache
+from pathlib import Path
 from typing import Any
 
-from opentelemetry._logs import SeverityNumber
-
+from flowq.graph import catalog
 from flowq.telemetry import installed
+from flowq.telemetry.faults import harmless
 from flowq.telemetry.sensitive import clip, exception_details
 
 # The first four quote task arguments, results, printed text and exceptions. The rest log about
@@ -16,9 +18,8 @@ _NOT_EXPORTED = frozenset(
 _STANDARD_FIELDS = frozenset(
     {*vars(logging.makeLogRecord({})), "message", "asctime", "flowq_sensitive"}
 )
-_SEVERITIES = [
-    SeverityNumber[name] for name in ("TRACE", "DEBUG", "INFO", "WARN", "ERROR", "FATAL")
-]
+_SEVERITIES = ("TRACE", "DEBUG", "INFO", "WARN", "ERROR", "FATAL")
+_STANDARD_LIBRARY = Path(logging.__file__).parents[1]
 _LONGEST_MESSAGE = 16 * 1024
 _formatter = logging.Formatter()
 
@@ -31,21 +32,35 @@ class _Export(logging.Handler):
     def filter(self, record: logging.LogRecord) -> bool:
         return (
             record.name.partition(".")[0] not in _NOT_EXPORTED
+            and (record.levelno >= logging.INFO or _is_the_programs_own(record))
             and installed.provider("logs") is self._provider
         )
 
+    @harmless
     def emit(self, record: logging.LogRecord) -> None:
-        try:
-            severity = _SEVERITIES[min(record.levelno // 10, 5)]
-            self._provider.get_logger(record.name).emit(
-                timestamp=int(record.created * 1e9),
-                severity_number=severity,
-                severity_text=severity.name,
-                body=clip(record.getMessage(), _LONGEST_MESSAGE),
-                attributes=_attributes(record),
-            )
-        except Exception:
-            self.handleError(record)
+        severity = _SEVERITIES[min(record.levelno // 10, 5)]
+        self._provider.get_logger(record.name).emit(
+            timestamp=int(record.created * 1e9),
+            severity_number=installed.logs.SeverityNumber[severity],
+            severity_text=severity,
+            body=clip(record.getMessage(), _LONGEST_MESSAGE),
+            attributes=_attributes(record),
+        )
+
+
+def _is_the_programs_own(record: logging.LogRecord) -> bool:
+    """A library's debug records quote what passes through it, such as prompts and queries.
+
+    An installed package counts as the program if it builds a workflow.
+    """
+    packages = {module.partition(".")[0] for module in [*catalog.builders]}
+    return record.name.partition(".")[0] in packages or not _is_installed(record.pathname)
+
+
+@cache
+def _is_installed(file: str) -> bool:
+    folders = Path(file).parents
+    return _STANDARD_LIBRARY in folders or any(any(f.glob("*.dist-info")) for f in folders)
 
 
 _export: _Export | None = None
@@ -96,7 +111,7 @@ def _keep_exception_local(record: logging.LogRecord) -> bool:
         record.exc_info
         and record.exc_info[0]
         and not getattr(record, "flowq_sensitive", False)
-        and installed.is_sdk(installed.provider("logs"))
+        and installed.provider("logs")
     ):
         vars(record)["exception.type"] = record.exc_info[0].__name__
         record.exc_text = _formatter.formatException(record.exc_info)

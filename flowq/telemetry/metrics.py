@@ -1,5 +1,6 @@
 """The `flowq.*` metrics. Every label is a name from a workflow's definition, or a fixed word."""
 
+import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Protocol
@@ -7,26 +8,10 @@ from typing import Protocol
 from opentelemetry.metrics import CallbackOptions, Meter, Observation
 
 from flowq.errors import Unavailable
-from flowq.telemetry import installed
+from flowq.telemetry import installed, meters
 
-_STEP_SECONDS = (
-    0.001,
-    0.0025,
-    0.005,
-    0.01,
-    0.025,
-    0.05,
-    0.1,
-    0.25,
-    0.5,
-    1,
-    2.5,
-    5,
-    10,
-    30,
-    60,
-    300,
-)
+_UNDER_A_SECOND = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5)
+_STEP_SECONDS = (*_UNDER_A_SECOND, 1, 2.5, 5, 10, 30, 60, 300)
 _RUN_SECONDS = (*_STEP_SECONDS[2:], 900, 3600, 6 * 3600, 86400)
 
 
@@ -114,19 +99,20 @@ _last_reading: tuple[float, Sequence[QueueReading]] = (0.0, ())
 
 
 def current() -> Metrics | None:
-    """The process's metrics, or None while it has no SDK meter provider."""
+    """The process's metrics, or None while it has no meter provider."""
     global _bound
     provider = installed.provider("metrics")
     if provider is not _bound[0]:
-        on = installed.is_sdk(provider)
-        _bound = provider, Metrics(provider.get_meter("flowq")) if on else None
+        meter = provider and meters.in_front_of(provider).get_meter("flowq")
+        _bound = provider, meter and Metrics(meter)
     return _bound[1]
 
 
 def observe_queues(read: Callable[[], Sequence[QueueReading]]) -> None:
     """Report the queues that `read()` returns, whenever metrics are collected."""
     global _read_queues
-    _read_queues = read
+    worker = os.getpid()  # A forked child must not use its worker's connection.
+    _read_queues = lambda: read() if os.getpid() == worker else ()  # noqa: E731
     current()
 
 

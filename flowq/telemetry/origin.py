@@ -11,16 +11,14 @@ from opentelemetry.trace import NonRecordingSpan, SpanContext, TraceFlags, Trace
 
 from flowq.graph.graph import Graph
 from flowq.graph.options import TelemetryOptions
-from flowq.telemetry import installed
+from flowq.telemetry import tracers
+from flowq.telemetry.faults import harmless
 from flowq.telemetry.ids import PrivateIds
-
-SESSION = "workflow.session"
+from flowq.telemetry.sensitive import clip, end_span
 
 _ids = PrivateIds()
 _DEFAULTS = TelemetryOptions()
 _ODD = 0x9E3779B97F4A7C15  # multiples of an odd number never repeat in 64 bits
-_FLAGS = {False: TraceFlags(TraceFlags.DEFAULT), True: TraceFlags(TraceFlags.SAMPLED)}
-_NO_STATE = TraceState()
 
 
 class Origin(NamedTuple):
@@ -48,14 +46,17 @@ class Origin(NamedTuple):
 
     def context(self, span_id: int, sampled: bool) -> Context:
         """The run's baggage, under the span of that id, if any."""
-        within = Context()
+        within = _under(self.trace_id, span_id, sampled, self.state) if span_id else Context()
         for name, value in self.baggage.items():
             within = baggage.set_baggage(name, value, within)
-        if not span_id:
-            return within
-        state = TraceState.from_header([self.state]) if self.state else _NO_STATE
-        parent = SpanContext(int.from_bytes(self.trace_id), span_id, True, _FLAGS[sampled], state)
-        return trace.set_span_in_context(NonRecordingSpan(parent), within)
+        return within
+
+
+@lru_cache(maxsize=4096)
+def _under(trace_id: bytes, span_id: int, sampled: bool, header: str) -> Context:
+    state = TraceState.from_header([header]) if header else trace.DEFAULT_TRACE_STATE
+    parent = SpanContext(int.from_bytes(trace_id), span_id, True, TraceFlags(sampled), state)
+    return trace.set_span_in_context(NonRecordingSpan(parent), Context())
 
 
 @lru_cache(maxsize=256)
@@ -68,29 +69,31 @@ def _switches(options: TelemetryOptions) -> tuple[Any, ...] | None:
     return None if options == _DEFAULTS else astuple(options)
 
 
-def sample(provider: Any, within: Context, trace_id: int) -> Any:
-    return provider.sampler.should_sample(within, trace_id, SESSION, trace.SpanKind.INTERNAL)
-
-
 def mint(graph: Graph) -> Origin:
     """A new run's origin, under the current span."""
-    within = context.get_current()
+    within, tracer = context.get_current(), tracers.current(graph.telemetry.source_name)
+    found = _read_caller(within, tracer) if within or tracer else None
+    trace_id, caller, sampled, state, items = found or (_ids.generate_trace_id(), 0, None, "", {})
+    seed, about = _ids.generate_span_id(), (_switches(graph.telemetry), graph.description)
+    return Origin(trace_id.to_bytes(16), caller, seed, sampled, state, items, *about)
+
+
+@harmless
+def _read_caller(within: Context, tracer: tracers.RunTracer | None) -> tuple[Any, ...]:
+    """The trace's id, the caller's span's, the sampling decision, the state and the baggage."""
     caller = trace.get_current_span(within).get_span_context()
+    if tracer and not tracer.chooses_ids:
+        # Only by making a span can flowq have such a provider sample the run and give it a root.
+        if span := tracer.start_sampled_anew("workflow.submit", within):
+            end_span(span, None)
+            caller = span.get_span_context()
     trace_id = caller.trace_id if caller.is_valid else _ids.generate_trace_id()
     sampled, state = caller.trace_flags.sampled if caller.is_valid else None, caller.trace_state
-    if installed.is_sdk(provider := installed.provider("traces")):
-        decided = sample(provider, within, trace_id)
-        sampled, state = decided.decision.is_sampled(), decided.trace_state
-    return Origin(
-        trace_id.to_bytes(16),
-        caller.span_id if caller.is_valid else 0,
-        _ids.generate_span_id(),
-        sampled,
-        state.to_header() if state else "",
-        {name: str(value) for name, value in baggage.get_all(within).items()} if within else {},
-        _switches(graph.telemetry),
-        graph.description,
-    )
+    if tracer and (decided := tracer.sample(within, trace_id)):
+        sampled, state = decided
+    items = {clip(name): clip(str(value), None) for name, value in baggage.get_all(within).items()}
+    span_id = caller.span_id if caller.is_valid else 0
+    return trace_id, span_id, sampled, state.to_header() if state else "", items
 
 
 def mint_child(graph: Graph, parent: Origin, span_id: int) -> Origin:

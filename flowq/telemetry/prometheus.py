@@ -5,16 +5,16 @@ import logging
 import os
 from socketserver import TCPServer
 
-logger = logging.getLogger("flowq.telemetry")
+from opentelemetry.exporter.prometheus import PrometheusMetricReader
+from prometheus_client import CollectorRegistry, start_http_server
+
+from flowq.telemetry.faults import logger
 
 _PORTS_TO_TRY = 32
 
 
 class PrometheusEndpoint:
     def __init__(self, host: str, port: int) -> None:
-        from opentelemetry.exporter.prometheus import PrometheusMetricReader
-        from prometheus_client import CollectorRegistry
-
         self._host = host
         self._ports = range(port, min(port + _PORTS_TO_TRY, 65536))
         self._registry = CollectorRegistry()
@@ -24,16 +24,14 @@ class PrometheusEndpoint:
 
     def open(self) -> None:
         """Listen on the first free port, so that workers on one host can share their settings."""
-        from prometheus_client import start_http_server
-
         if self._server:
             return
         for port in self._ports:
             try:
                 self._server, _ = start_http_server(port, self._host, self._registry)
-            except OSError as error:
+            except (OSError, UnicodeError) as error:
                 reason = error
-                if error.errno != errno.EADDRINUSE:
+                if getattr(error, "errno", None) != errno.EADDRINUSE:
                     break
             else:
                 level = logging.INFO if port == self._ports[0] else logging.WARNING

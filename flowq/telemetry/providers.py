@@ -1,202 +1,172 @@
 """flowq's own SDK providers. They last as long as the process; their exporters can change."""
 
 import functools
+import math
 import os
 import socket
 import threading
-from collections.abc import Callable
+import time
 from importlib.metadata import entry_points
-from typing import Any, cast
+from typing import Any, ClassVar
 
-from opentelemetry.sdk._logs import LoggerProvider, LogRecordProcessor
-from opentelemetry.sdk._logs.export import BatchLogRecordProcessor
 from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import PeriodicExportingMetricReader
 from opentelemetry.sdk.resources import OTELResourceDetector, Resource
-from opentelemetry.sdk.trace import SpanLimits, SpanProcessor, TracerProvider
+from opentelemetry.sdk.trace import SpanLimits, SpanProcessor
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
-from flowq.errors import InvalidInput
-from flowq.telemetry import installed, relay, relayed
+from flowq.telemetry import installed, private
 from flowq.telemetry.destinations import Destinations
+from flowq.telemetry.direct_spans import Tracers
 from flowq.telemetry.exporter import QuietExporter
+from flowq.telemetry.faults import harmless
 from flowq.telemetry.ids import PrivateIds
+from flowq.telemetry.meters import Meters
 from flowq.telemetry.prometheus import PrometheusEndpoint
+from flowq.telemetry.tracers import MOST_LINKS
+from flowq.telemetry.variables import read
+
+_sdk_logs = private.logs_module("opentelemetry.sdk.logs")
+_LogBatches = private.logs_module("opentelemetry.sdk.logs.export").BatchLogRecordProcessor
 
 
-class _Outlet(SpanProcessor, LogRecordProcessor):
-    """Hands finished spans or log records to the exporters, or to the worker that forked us."""
+class _Process(Resource):
+    """A provider keeps its resource for good, so this one follows forks and a change of name."""
 
-    def __init__(self) -> None:
-        self.batches: list[Any] = []
+    configured: ClassVar[dict[str, Any]] = {}
+
+    @property
+    def attributes(self) -> dict[str, Any]:
+        return {**self.configured, "process.pid": os.getpid(), **(super().attributes or {})}
+
+    def merge(self, other: Resource) -> Resource:
+        return _Process({**(super().attributes or {}), **(other.attributes or {})})
+
+    # The exporter groups spans by resource, and the SDK's hash writes it as JSON for each span.
+    __eq__, __hash__ = object.__eq__, object.__hash__
+
+
+class _Outlet(SpanProcessor, _sdk_logs.LogRecordProcessor):  # type: ignore[misc, name-defined]
+    """Hands spans or log records to batch processors, which a provider could never replace."""
+
+    batches: tuple[Any, ...] = ()
 
     def on_end(self, span: Any) -> None:
-        if "traces" not in relay.relayed_signals:
-            for batch in self.batches:
-                batch.on_end(span)
-        elif span.context.trace_flags.sampled:
-            relay.send("traces", relayed.pack_span(span))
+        for batch in self.batches:
+            batch.on_end(span)
 
     def on_emit(self, log_record: Any) -> None:
-        if "logs" in relay.relayed_signals:
-            relay.send("logs", relayed.pack_log(log_record))
-        else:
-            for batch in self.batches:
-                batch.on_emit(log_record)
+        for batch in self.batches:
+            batch.on_emit(log_record)
 
     def force_flush(self, timeout_millis: int = 30_000) -> bool:
-        for batch in self.batches:
-            batch.force_flush(timeout_millis)
-        return True
+        return all(batch.force_flush(timeout_millis) for batch in self.batches)
 
     def shutdown(self) -> None:
-        for batch in self.batches:
-            batch.shutdown()
+        _drain(*self.batches)
 
 
 class Providers:
     def __init__(self) -> None:
-        self.by_signal: dict[str, Any] = {}
-        self._outlets = {"traces": _Outlet(), "logs": _Outlet()}
-        self._readers: list[Any] = []
-        self._prometheus: PrometheusEndpoint | None = None
-        os.register_at_fork(after_in_child=self._after_fork)
+        self.offered: dict[str, Any] = {}
+        self._spans, self._logs = _Outlet(), _Outlet()
+        self._metric_exporters: list[Any] = []
+        self._prometheus: list[PrometheusEndpoint] = []
+        ids = read("OTEL_PYTHON_ID_GENERATOR")
+        # The SDK's own exit hooks would wait 30 s each for a dead collector.
+        self._tracers = Tracers(
+            self._spans,
+            resource=_Process({}),
+            shutdown_on_exit=False,
+            id_generator=(_load("id_generator", ids) if ids else PrivateIds)(),
+            span_limits=SpanLimits(max_links=int(read("OTEL_SPAN_LINK_COUNT_LIMIT") or MOST_LINKS)),
+        )
+        self._loggers = _sdk_logs.LoggerProvider(_Process({}), shutdown_on_exit=False)
+        self._loggers.add_log_record_processor(self._logs)
+        self._meters = Meters(MeterProvider(resource=_Process({}), shutdown_on_exit=False))
+        # This follows the SDK's own hooks, which replace the locks that it takes.
+        os.register_at_fork(after_in_child=self._count_anew)
 
-    def configure(
-        self, service_name: str | None, destinations: Destinations, exporters: dict[str, list[str]]
-    ) -> None:
-        """Send each signal to the named exporters. A bad setting changes nothing."""
-        name = service_name or OTELResourceDetector().detect().attributes.get("service.name")
-        resource = _process().merge(Resource.create({"service.name": name or "flowq"}))
-        try:
-            stages = {
-                signal: [_stage(signal, name, destinations) for name in names]
-                for signal, names in exporters.items()
-            }
-            new = {
-                signal: self._provider(signal, resource)
-                for signal in stages
-                if stages[signal] and signal not in self.by_signal
-            }
-        except InvalidInput:
-            raise
-        except Exception as error:
-            raise InvalidInput(f"An OTEL_* variable has a bad value: {error}") from error
-        self.by_signal |= new
-        for provider in self.by_signal.values():
-            provider._update_resource(resource)
-        for signal in stages.keys() & self.by_signal.keys():
-            self._replace(signal, stages[signal])
-        for signal, provider in new.items():
-            # Not sooner: the provider's own hook must first replace a lock that this one takes.
-            os.register_at_fork(after_in_child=functools.partial(_name_this_process, provider))
-            installed.offer(signal, provider)
+    def configure(self, name: str | None, to: Destinations, chosen: dict[str, list[str]]) -> None:
+        """Send each signal to the chosen exporters, but for any that cannot be made."""
+        traces, metrics, logs = (
+            [made for each in chosen[signal] if (made := _exporter(signal, each, to))]
+            for signal in installed.SIGNALS
+        )
+        # The replaced exporters drain, but a dead collector is not waited for long.
+        replaced = [*self._spans.batches, *self._logs.batches, self._meters.real]
+        (draining := threading.Thread(target=_drain, args=replaced, daemon=True)).start()
+        draining.join(0.5)
+        for endpoint in self._prometheus:
+            endpoint.close()
 
-    def receivers(self) -> relay.Receivers:
-        """What takes the spans and log records of child processes."""
-        receivers: relay.Receivers = {
-            "traces": lambda *span: self._outlets["traces"].on_end(relayed.unpack_span(*span)),
-            "logs": lambda *log: self._outlets["logs"].on_emit(relayed.unpack_log(*log)),
-        }
-        return {signal: receivers[signal] for signal in receivers.keys() & self.by_signal.keys()}
+        named = name or OTELResourceDetector().detect().attributes.get("service.name")
+        detected = Resource.create({"service.name": named or "flowq"}).attributes
+        # The SDK's process detector would add the command line, which may hold a password.
+        _Process.configured = {"host.name": socket.gethostname(), **detected}
+        self._spans.batches = (
+            *(BatchSpanProcessor(e, **_batching("BSP", 65_536)) for e in traces),
+        )
+        self._logs.batches = (*(_LogBatches(e, **_batching("BLRP", 16_384)) for e in logs),)
+        self._prometheus = [each for each in metrics if isinstance(each, PrometheusEndpoint)]
+        self._metric_exporters = [each for each in metrics if isinstance(each, QuietExporter)]
+        self._count_anew(*(endpoint.reader for endpoint in self._prometheus))
+        for signal, provider, exporters in (
+            ("traces", self._tracers, traces),
+            ("metrics", self._meters, metrics),
+            ("logs", self._loggers, logs),
+        ):
+            if exporters and signal not in self.offered:
+                installed.offer(signal, self.offered.setdefault(signal, provider))
 
     def serve_prometheus(self) -> None:
-        """Open the endpoint, if one was asked for. A forked child is served by its worker's."""
-        if self._prometheus and "metrics" not in relay.relayed_signals:
-            self._prometheus.open()
+        """Open the endpoint, if one was asked for. A worker's child is served by the worker's."""
+        for endpoint in () if self._meters.send else self._prometheus:
+            endpoint.open()
 
-    def _provider(self, signal: str, resource: Resource) -> Any:
-        # The SDK's own exit hooks would wait 30 s each for a dead collector.
-        if signal == "metrics":
-            return MeterProvider(self._readers, resource, shutdown_on_exit=False)
-        if signal == "logs":
-            logs = LoggerProvider(resource, shutdown_on_exit=False)
-            logs.add_log_record_processor(self._outlets[signal])
-            return logs
-        ids = os.environ.get("OTEL_PYTHON_ID_GENERATOR")
-        traces = TracerProvider(
-            resource=resource,
-            shutdown_on_exit=False,
-            id_generator=(_load("opentelemetry_id_generator", ids) if ids else PrivateIds)(),  # type: ignore[arg-type]
-            span_limits=SpanLimits(max_links=_unless_set("OTEL_SPAN_LINK_COUNT_LIMIT", 10_000)),
-        )
-        traces.add_span_processor(self._outlets[signal])
-        return traces
+    def _count_anew(self, *scraped: Any) -> None:
+        """Start from zero, as a forked process must, or it would report its parent's counts."""
+        # The SDK's own timer would carry on in a forked process, with the parent's provider.
+        readers = [PeriodicExportingMetricReader(each, math.inf) for each in self._metric_exporters]
+        real = MeterProvider([*readers, *scraped], self._tracers.resource, shutdown_on_exit=False)
+        self._meters.replace(real)
+        for reader in readers:
+            threading.Thread(target=self._export_metrics, args=[real, reader], daemon=True).start()
 
-    def _after_fork(self) -> None:
-        """A forked process is a new source: it does not report again what its parent counted."""
-        if meters := self.by_signal.get("metrics"):
-            consumer = meters._measurement_consumer
-            consumer._lock = threading.Lock()  # A thread that the fork left behind may hold these.
-            for reader, storage in consumer._reader_storages.items():
-                reader._export_lock, storage._lock = threading.Lock(), threading.RLock()
-                storage._instrument_view_instrument_matches.clear()
-
-    def _replace(self, signal: str, stages: list[Any]) -> None:
-        if signal in self._outlets:
-            outlet = self._outlets[signal]
-            retire, outlet.batches = [batch.shutdown for batch in outlet.batches], stages
-        else:
-            meters = self.by_signal[signal]
-            if self._prometheus:
-                self._prometheus.close()
-            self._prometheus = next((s for s in stages if isinstance(s, PrometheusEndpoint)), None)
-            retire = [functools.partial(meters.remove_metric_reader, r) for r in self._readers]
-            # In place: the provider flushes the list it was given, not the readers added later.
-            self._readers[:] = [getattr(stage, "reader", stage) for stage in stages]
-            for reader in self._readers:
-                meters.add_metric_reader(reader)
-        if retire:
-            self._retire(retire)
-
-    @staticmethod
-    def _retire(shutdowns: list[Callable[[], None]]) -> None:
-        """Let replaced exporters drain, without waiting long for a dead collector."""
-        thread = threading.Thread(target=lambda: [stop() for stop in shutdowns], daemon=True)
-        thread.start()
-        thread.join(0.5)
+    def _export_metrics(self, real: MeterProvider, reader: Any) -> None:
+        while True:
+            time.sleep(float(read("OTEL_METRIC_EXPORT_INTERVAL") or 60_000) / 1000)
+            if self._meters.real is not real or self._meters.send:
+                return
+            harmless(reader.collect)(float(read("OTEL_METRIC_EXPORT_TIMEOUT") or 30_000))
 
 
-def _stage(signal: str, name: str, destinations: Destinations) -> Any:
-    """What stands between a provider and one exporter: a batch processor or a metric reader."""
+@harmless
+def _exporter(signal: str, name: str, destinations: Destinations) -> Any:
     if (signal, name) == ("metrics", "prometheus"):
         return PrometheusEndpoint(*destinations.prometheus_address())
     # Otherwise gRPC prints a line for every fork that happens during an export.
     os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
-    kind = _load(f"opentelemetry_{signal}_exporter", name)
-    make = functools.partial(kind, **destinations.arguments(signal, name))
-    exporter = cast(Any, QuietExporter(signal, make, uses_grpc=name == "otlp_proto_grpc"))
-    if signal == "metrics":
-        return PeriodicExportingMetricReader(exporter)
-    if signal == "logs":
-        size = _unless_set("OTEL_BLRP_MAX_QUEUE_SIZE", 16_384)
-        return BatchLogRecordProcessor(exporter, max_queue_size=size)
-    return BatchSpanProcessor(
-        exporter,
-        max_queue_size=_unless_set("OTEL_BSP_MAX_QUEUE_SIZE", 65_536),
-        schedule_delay_millis=_unless_set("OTEL_BSP_SCHEDULE_DELAY", 1_000),
-    )
+    kind = _load(f"{signal}_exporter", name)
+    return QuietExporter(signal, functools.partial(kind, **destinations.arguments(signal, name)))
+
+
+def _batching(prefix: str, default_queue_size: int) -> dict[str, Any]:
+    queue_size = int(read(f"OTEL_{prefix}_MAX_QUEUE_SIZE") or default_queue_size)
+    batch_size = int(read(f"OTEL_{prefix}_MAX_EXPORT_BATCH_SIZE") or 512)
+    return {
+        "max_queue_size": queue_size,
+        "max_export_batch_size": min(batch_size, queue_size),
+        "schedule_delay_millis": int(read(f"OTEL_{prefix}_SCHEDULE_DELAY") or 1_000),
+    }
+
+
+@harmless
+def _drain(*stages: Any) -> None:
+    for stage in stages:
+        stage.force_flush()
+        stage.shutdown()
 
 
 def _load(group: str, name: str) -> Any:
-    known = entry_points(group=group)
-    if name not in known.names:
-        raise InvalidInput(
-            f"An OTEL_* variable names {name!r}, but no installed package offers that as an "
-            f"{group}. Installed: {', '.join(sorted(known.names))}."
-        )
-    return known[name].load()
-
-
-def _unless_set(variable: str, default: int) -> int | None:
-    """flowq's default for a setting, or None so that the SDK reads the user's."""
-    return None if os.environ.get(variable) else default
-
-
-def _process() -> Resource:
-    # The SDK's process detector would add the command line, which may hold a password.
-    return Resource({"process.pid": os.getpid(), "host.name": socket.gethostname()})
-
-
-def _name_this_process(provider: Any) -> None:
-    provider._update_resource(_process())
+    return entry_points(group=f"opentelemetry_{group}")[name].load()

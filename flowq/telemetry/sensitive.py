@@ -4,6 +4,9 @@ import reprlib
 from typing import Protocol
 
 from opentelemetry.trace import Span, StatusCode
+from opentelemetry.util.types import Attributes
+
+from flowq.telemetry.faults import harmless
 
 _LONGEST_TEXT = 4096
 _LONGEST_STACK_TRACE = 32 * 1024
@@ -23,7 +26,7 @@ class Problem(Protocol):
     def traceback(self) -> str: ...
 
 
-def clip(text: str, longest: int = _LONGEST_TEXT) -> str:
+def clip(text: str, longest: int | None = _LONGEST_TEXT) -> str:
     """One lone surrogate would cost the exporter its whole batch."""
     return text[:longest].encode(errors="backslashreplace").decode()
 
@@ -43,10 +46,23 @@ def exception_details(kind: str, message: str, stack_trace: str) -> dict[str, st
     }
 
 
-def mark_failed(span: Span, problem: Problem, sensitive: bool, at: int | None = None) -> None:
-    span.set_attribute("error.type", problem.type)
-    span.set_status(StatusCode.ERROR, clip(problem.message) if sensitive else None)
-    if sensitive:
-        span.set_attribute("error.message", clip(problem.message))
+@harmless
+def end_span(
+    span: Span | None,
+    at: int | None,
+    problem: Problem | None = None,
+    sensitive: bool = False,
+    attributes: Attributes = None,
+) -> None:
+    if span is None:
+        return
+    if attributes:
+        span.set_attributes(attributes)
+    if problem:
+        span.set_attributes({"error.type": problem.type})
+        span.set_status(StatusCode.ERROR, clip(problem.message) if sensitive else None)
+    if problem and sensitive:
+        span.set_attributes({"error.message": clip(problem.message)})
         details = exception_details(problem.type, problem.message, problem.traceback)
         span.add_event("exception", details, at)
+    span.end(at)

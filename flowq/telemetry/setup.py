@@ -1,28 +1,27 @@
 """Turning telemetry on, and getting it out before the process ends."""
 
 import atexit
-import contextlib
-import functools
-import logging
 import os
+import sys
 import threading
 import time
 from typing import TYPE_CHECKING, Any
 
 from flowq.errors import InvalidInput
-from flowq.telemetry import celery_spans, installed, logs
-from flowq.telemetry.destinations import OTLP_ENDPOINT, SIGNALS, Destinations, check_port
+from flowq.telemetry import celery_spans, installed, logs, relay, variables
+from flowq.telemetry.destinations import Destinations
+from flowq.telemetry.faults import failing_signals, harmless
+from flowq.telemetry.installed import SIGNALS
 
 if TYPE_CHECKING:
     from flowq.telemetry.providers import Providers
 
-logger = logging.getLogger("flowq.telemetry")
+_ENDPOINT = "OTEL_EXPORTER_OTLP_ENDPOINT"
 
 _lock = threading.RLock()
 _ours: "Providers | None" = None
-_UNREAD = object()
-_endpoint_last_read: object = _UNREAD
-_flushes: dict[object, threading.Thread] = {}
+_endpoint_last_read: object = object()
+_flushes: dict[int, threading.Thread] = {}
 
 
 def configure_telemetry(
@@ -48,8 +47,12 @@ def configure_telemetry(
         celery_task_spans: Also trace the Celery task around each step, as `run/flowq.execute`
             and `run/flowq.dispatch`. This costs about as much as all of flowq's own spans.
     """
-    if prometheus_port is not None:
-        check_port(prometheus_port)
+    port = str(prometheus_port)
+    if prometheus_port is not None and not (port.isdecimal() and 0 < int(port) < 65536):
+        raise InvalidInput(
+            f"The Prometheus port is {prometheus_port!r}, but must be a whole number from 1 to "
+            "65535, such as 9464."
+        )
     if otlp_endpoint is not None and not str(otlp_endpoint).startswith(("http://", "https://")):
         raise InvalidInput(
             "otlp_endpoint must be a URL that starts with http:// or https://, "
@@ -59,8 +62,10 @@ def configure_telemetry(
     if not any(destinations.exporters(signal) for signal in SIGNALS):
         destinations = Destinations(otlp_by_default=True)
     with _lock:
-        _set_up(service_name, destinations, named_only=False)
+        _set_up(service_name, destinations, is_asked_for=True)
         celery_spans.trace_steps = celery_task_spans
+        if celery_task_spans:
+            celery_spans.instrument()
         if _ours and prometheus_port is not None:
             _ours.serve_prometheus()
 
@@ -68,12 +73,13 @@ def configure_telemetry(
 def ensure_telemetry() -> None:
     """Set telemetry up if the environment asks for it. Never raises; cheap to call often."""
     global _endpoint_last_read
+    installed.look_again()
     # The endpoint may arrive late, from a `.env` file that `main()` loads.
-    if _ours is None and (endpoint := os.environ.get(OTLP_ENDPOINT)) != _endpoint_last_read:
+    if _ours is None and os.environ.get(_ENDPOINT) != _endpoint_last_read:
         with _lock:
-            if _ours is None and endpoint != _endpoint_last_read:
-                _set_up_from_environment()
-                _endpoint_last_read = endpoint
+            if _ours is None and os.environ.get(_ENDPOINT) != _endpoint_last_read:
+                _set_up(None, Destinations(), is_asked_for=False)
+                _endpoint_last_read = os.environ.get(_ENDPOINT)
     logs.join_root_logger()
 
 
@@ -81,15 +87,15 @@ def start_worker_telemetry() -> None:
     """Prepare a worker's main process, after the user's imports and before any fork."""
     from celery import signals
 
-    from flowq.telemetry import grpc_forks, relay
-
     ensure_telemetry()
     celery_spans.spare_steps()
     signals.celeryd_after_setup.connect(logs.join_worker_loggers)
     if _ours:
         _ours.serve_prometheus()
-    grpc_forks.guard_all()
-    relay.listen(_ours.receivers() if _ours else {})
+    relay.listen()
+    if any(map(_is_own, SIGNALS)) and "opentelemetry.exporter.otlp.proto.grpc" in sys.modules:
+        # A child aborts if it is forked while gRPC is at work. A flush leaves the exporters idle.
+        os.register_at_fork(before=lambda: flush_telemetry(1))
 
 
 def flush_telemetry(timeout: float = 3.0) -> None:
@@ -98,57 +104,53 @@ def flush_telemetry(timeout: float = 3.0) -> None:
     The SDK ignores its own timeout, so each provider flushes in a thread that may be left behind.
     One that is still stuck from an earlier call is not waited for again.
     """
-    deadline = time.monotonic() + timeout
-    providers = {*map(installed.provider, SIGNALS), *(_ours.by_signal.values() if _ours else ())}
-    started = []
-    for provider in filter(installed.is_sdk, providers):
-        if provider not in _flushes or not _flushes[provider].is_alive():
-            thread = threading.Thread(target=_flush, args=[provider], daemon=True)
+    began, waits = time.monotonic(), []
+    providers = [(signal, installed.provider(signal)) for signal in SIGNALS]
+    for signal, provider in [*providers, *_offered().items()]:
+        earlier = _flushes.get(id(provider))
+        if hasattr(provider, "force_flush") and not (earlier and earlier.is_alive()):
+            thread = threading.Thread(target=harmless(provider.force_flush), daemon=True)
             thread.start()
-            started.append(thread)
-            _flushes[provider] = thread
-    for thread in started:
-        thread.join(max(0, deadline - time.monotonic()))
+            _flushes[id(provider)] = thread
+            # Otherwise each child that a worker retires would wait for a dead collector.
+            waits.append((thread, min(timeout, 0.25) if signal in failing_signals else timeout))
+    for thread, seconds in waits:
+        thread.join(max(0, began + seconds - time.monotonic()))
 
 
-def _flush(provider: Any) -> None:
-    with contextlib.suppress(Exception):  # The exporter has logged why.
-        provider.force_flush()
-
-
-def _set_up_from_environment() -> None:
-    # A program with its own tracer provider set the OTLP endpoint for that, not for flowq.
-    named_only = installed.provider("traces") is not None
-    try:
-        _set_up(None, Destinations(), named_only=named_only)
-    except InvalidInput as error:
-        logger.warning("Telemetry is off. %s", error)
-
-
-def _set_up(service_name: str | None, destinations: Destinations, *, named_only: bool) -> None:
+@harmless
+def _set_up(service_name: str | None, destinations: Destinations, *, is_asked_for: bool) -> None:
     global _ours
+    variables.remove_bad_ones()
+    installed.look_again()
+    # A program with its own tracer provider set the OTLP endpoint for that, not for flowq.
+    named_only = not is_asked_for and _is_own("traces")
     exporters = {
-        signal: destinations.exporters(signal, named_only=named_only)
+        signal: [] if _is_own(signal) else destinations.exporters(signal, named_only=named_only)
         for signal in SIGNALS
-        if installed.provider(signal) in (None, _ours and _ours.by_signal.get(signal))
     }
-    if _ours is None and not any(exporters.values()):
-        return
-    from flowq.telemetry.providers import Providers
+    if _ours is None:
+        if not any(exporters.values()):
+            return
+        from flowq.telemetry.providers import Providers
 
-    providers = _ours or Providers()
-    providers.configure(service_name, destinations, exporters)
-    _ours = providers
-    _flush_at_exit()
-    if "traces" in providers.by_signal:
+        _ours = Providers()
+        atexit.register(flush_telemetry)
+    _ours.configure(service_name, destinations, exporters)
+    if "traces" in _ours.offered:
         celery_spans.instrument()
-    if "logs" in providers.by_signal:
-        logs.export_to(providers.by_signal["logs"])
+    if "logs" in _ours.offered:
+        logs.export_to(_ours.offered["logs"])
 
 
-@functools.cache
-def _flush_at_exit() -> None:
-    atexit.register(flush_telemetry)
+def _is_own(signal: str) -> bool:
+    """Whether the program has set a provider for a signal."""
+    provider = installed.provider(signal)
+    return provider is not None and provider is not _offered().get(signal)
+
+
+def _offered() -> dict[str, Any]:
+    return _ours.offered if _ours else {}
 
 
 def _renew_lock() -> None:

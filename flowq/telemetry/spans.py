@@ -7,13 +7,13 @@ from typing import Any
 
 from opentelemetry import context, trace
 from opentelemetry.context import Context
-from opentelemetry.trace import Link, Span, SpanContext, SpanKind, TraceFlags
+from opentelemetry.trace import Span, SpanKind
 
 from flowq.graph.edges import EdgeGroup
 from flowq.graph.nodes import Node
 from flowq.telemetry import celery_spans, installed, tracers
-from flowq.telemetry.origin import SESSION, Origin, sample
-from flowq.telemetry.sensitive import Problem, clip, mark_failed, show
+from flowq.telemetry.origin import Origin
+from flowq.telemetry.sensitive import Problem, clip, end_span, show
 
 DELIVERED = "delivered"
 BUFFERED = "buffered"
@@ -22,7 +22,6 @@ TYPE_MISMATCH = "dropped type mismatch"
 CONDITION_FALSE = "dropped condition false"
 EXCEPTION = "exception"
 
-_SAMPLED = TraceFlags(TraceFlags.SAMPLED)
 _MOST_RESULTS_SHOWN = 20
 _MILLISECOND = 1_000_000
 
@@ -38,22 +37,21 @@ class RunTrace:
         self.origin = origin
         self.options = origin.options
         self._run_id = run_id
-        self._trace_id = int.from_bytes(origin.trace_id)
-        provider = installed.provider("traces")
-        has_sdk = installed.is_sdk(provider)
-        sampled = origin.sampled
+        self.trace_id = int.from_bytes(origin.trace_id)
+        tracer, sampled = tracers.current(self.options.source_name), origin.sampled
         if sampled is None:
-            sampled = has_sdk and sample(provider, Context(), self._trace_id).decision.is_sampled()
-        no_outer_spans = self.options.disable_workflow_run
-        self.parent_id = origin.caller if no_outer_spans else origin.invocation_id(invocation)
+            decided = tracer and tracer.sample(Context(), self.trace_id)
+            sampled = decided[0] if decided else tracer is not None
+        self.tracer = tracer if sampled else None
+        self.parent_id = origin.invocation_id(invocation)
+        if self.options.disable_workflow_run:
+            self.parent_id = origin.caller
+        elif tracer and not tracer.chooses_ids:
+            # No span can have the invocation's id, so the run's spans all nest under its caller.
+            self.parent_id = origin.caller or self.parent_id
         self.context = origin.context(self.parent_id, sampled)
-        self.tracer = None
-        if has_sdk and sampled:
-            self.tracer = tracers.tracer_for(provider, self.options.source_name)
-            if not self.parent_id:
-                self.tracer = tracers.with_ids(self.tracer, self._trace_id)
-            if task_span := celery_spans.around_step(self._trace_id):
-                self.context = trace.set_span_in_context(task_span, self.context)
+        if self.tracer and (task_span := celery_spans.around_step(self.trace_id)):
+            self.context = trace.set_span_in_context(task_span, self.context)
 
     @staticmethod
     def may_be_wanted() -> bool:
@@ -74,15 +72,6 @@ class RunTrace:
             yield
         finally:
             context.detach(token)
-
-    def _links(self, traceparents: Sequence[str]) -> list[Link]:
-        limit = tracers.most_links(self.tracer)
-        if limit is not None and len(traceparents) > limit:
-            tracers.warn_of_cut_links(limit)
-        return [
-            Link(SpanContext(self._trace_id, int(each[36:52], 16), True, _SAMPLED))
-            for each in traceparents[:limit]
-        ]
 
     def executor(
         self,
@@ -113,15 +102,11 @@ class RunTrace:
                 attributes["message.payload_type"] = type(inputs[-1]).__name__
                 if self.options.enable_sensitive_data:
                     attributes["executor.input"] = show(inputs[-1])
-            span = self.tracer.start_span(
-                f"executor.process {executor_id}",
-                self.context,
-                attributes=attributes,
-                links=self._links(links),
-                start_time=began,
+            name = f"executor.process {executor_id}"
+            events = [("flowq.worker_lost", began)] if follows_loss else []
+            span = self.tracer.start(
+                name, self.context, self.trace_id, attributes, began, links, events, is_exposed=True
             )
-            if follows_loss:
-                span.add_event("flowq.worker_lost", timestamp=began)
         return ExecutorSpan(self, executor_id, span)
 
     def edge_group(
@@ -147,16 +132,9 @@ class RunTrace:
             "message.source_id": source_id,
             "message.target_id": clip(",".join(targets)),
         }
-        span = self.tracer.start_span(
-            f"edge_group.process {group.kind}",
-            self.context,
-            attributes=attributes,
-            links=self._links(links),
-            start_time=began,
-        )
-        if problem:
-            mark_failed(span, problem, self.options.enable_sensitive_data, ended)
-        span.end(ended)
+        name = f"edge_group.process {group.kind}"
+        span = self.tracer.start(name, self.context, self.trace_id, attributes, began, links)
+        end_span(span, ended, problem, self.options.enable_sensitive_data)
 
     def halted(
         self,
@@ -182,24 +160,20 @@ class RunTrace:
         }
         if origin.description:
             attributes["workflow.description"] = origin.description
-        session_id, invocation_id = origin.session_id(session), self.parent_id
-        for name, events, span_id, parent_id, start in (
-            ("workflow_invoke", "workflow", invocation_id, session_id, invoked),
-            (SESSION, "session", session_id, origin.caller, began),
+        session_id, outcome = origin.session_id(session), "error" if problem else "completed"
+        for name, prefix, span_id, parent_id, start in (
+            ("workflow_invoke", "workflow", self.parent_id, session_id, invoked),
+            (tracers.SESSION, "session", session_id, origin.caller, began),
         ):
             if start is None:
                 continue
-            span = tracers.with_ids(self.tracer, self._trace_id, span_id).start_span(
-                name,
-                origin.context(parent_id, sampled=True),
-                attributes=attributes,
-                start_time=_nanoseconds(start),
+            within = origin.context(parent_id, True) if self.tracer.chooses_ids else self.context
+            start = _nanoseconds(start)
+            events = [(f"{prefix}.started", start), (f"{prefix}.{outcome}", end)]
+            span = self.tracer.start(
+                name, within, self.trace_id, attributes, start, events=events, span_id=span_id
             )
-            span.add_event(f"{events}.started", timestamp=_nanoseconds(start))
-            span.add_event(f"{events}.{'error' if problem else 'completed'}", timestamp=end)
-            if problem:
-                mark_failed(span, problem, self.options.enable_sensitive_data, end)
-            span.end(end)
+            end_span(span, end, problem, self.options.enable_sensitive_data)
 
 
 _BAGGAGE = Origin._fields.index("baggage")
@@ -242,13 +216,13 @@ class ExecutorSpan:
             attributes["message.destination_executor_id"] = target_id
         if options.enable_sensitive_data:
             attributes["message.content"] = show(message)
-        span = tracer.start_span(
-            "message.send", self._context, SpanKind.PRODUCER, attributes, start_time=began
-        )
+        trace_id, kind = self._run.trace_id, SpanKind.PRODUCER
+        span = tracer.start("message.send", self._context, trace_id, attributes, began, kind=kind)
+        if not span:
+            return None
         # It is exported with the attempt's span, when it is known whether it committed.
         self._sends.append((span, time.time_ns()))
-        ids = span.get_span_context()
-        return f"00-{ids.trace_id:032x}-{ids.span_id:016x}-01"
+        return f"00-{trace_id:032x}-{span.get_span_context().span_id:016x}-01"
 
     def stop(self) -> None:
         """The outcome is about to go to Redis. Successors, and the run's end, come after this."""
@@ -257,14 +231,7 @@ class ExecutorSpan:
     def end(self, problem: Problem | None) -> None:
         context.detach(self._token)
         for span, sent in self._sends:
-            if problem:
-                span.set_attribute("flowq.committed", False)
-            span.end(sent)
-        if self._span:
-            if self._results:
-                self._span.set_attribute("executor.output", clip(", ".join(self._results)))
-            if problem:
-                mark_failed(
-                    self._span, problem, self._run.options.enable_sensitive_data, self._stopped
-                )
-            self._span.end(self._stopped)
+            end_span(span, sent, attributes={"flowq.committed": False} if problem else None)
+        output = {"executor.output": clip(", ".join(self._results))} if self._results else None
+        sensitive = self._run.options.enable_sensitive_data
+        end_span(self._span, self._stopped, problem, sensitive, output)

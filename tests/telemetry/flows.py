@@ -236,6 +236,7 @@ async def far(gate: str) -> str:
 
 gated = alone("gated", far)
 parent = alone("parent", WorkflowExecutor(gated, id="Child"))
+nested = alone("nested", WorkflowExecutor(diamond, id="Child"))
 
 
 @executor(id="Fatal")
@@ -251,6 +252,11 @@ crashing = alone("crashing", fatal)
 @flowq.app.task(name="submit_diamond")
 def submit_diamond():
     diamond.submit("from a task")
+
+
+@flowq.app.task(name="refuse")
+def refuse(reason):
+    raise ValueError(reason)
 
 
 @executor(id="Sender")

@@ -1,3 +1,5 @@
+from tests.agents.calls import model_env
+from tests.agents.model_server import ModelServer, Reply
 from tests.support.collector import Collector
 from tests.telemetry.scripts import run_script
 
@@ -7,6 +9,19 @@ def fail(logger, secret, **extra):
         raise ValueError(secret)
     except ValueError:
         logging.getLogger(logger).exception("A step failed", extra=extra)
+"""
+DRIVER = """
+import logging
+logging.getLogger("driver").info("connected")
+logging.getLogger("driver").debug("canary query")
+logging.getLogger("any.other.name").log(5, "canary packet")
+logging.debug("canary on the root logger")
+"""
+INSTALLED_SHOP = """
+import logging, flowq
+only = flowq.FunctionExecutor(lambda text: text, id="only", input=str)
+flowq.WorkflowBuilder(name="shop", start_executor=only).build()
+logging.getLogger(__name__).debug("from an installed program")
 """
 
 
@@ -50,3 +65,29 @@ fail("flowq.engine", "canary", flowq_sensitive=False)
     exported = run_script(FAIL + code).stdout
     assert '"exception.type": "ValueError"' in exported
     assert "canary" not in exported
+
+
+def test_no_librarys_debug_record_is_exported_and_the_programs_own_are(collector, folder):
+    for package in ("driver", "installed_shop"):
+        (folder / f"{package}-1.0.dist-info").mkdir()
+    (folder / "driver.py").write_text(DRIVER)
+    (folder / "installed_shop.py").write_text(INSTALLED_SHOP)
+    code = """
+        logging.basicConfig(level=1)
+        import asyncio, installed_shop, driver
+        from flowq.agents import OpenAIChatClient
+        asyncio.run(OpenAIChatClient().get_response("canary prompt"))
+        logging.getLogger("shop").debug("from a script")
+    """
+    with ModelServer() as server:
+        server.script(Reply("canary reply"))
+        env = collector.env() | model_env(server.url) | {"PYTHONPATH": str(folder)}
+        printed = run_script(code, env).stderr
+
+    assert "DEBUG:openai" in printed
+    assert b"canary" not in collector.raw
+    assert [log.body for log in collector.logs if log.severity in ("DEBUG", "TRACE")] == [
+        "from an installed program",
+        "from a script",
+    ]
+    assert "connected" in [log.body for log in collector.logs]

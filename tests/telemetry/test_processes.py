@@ -8,7 +8,7 @@ from tests.support import probe
 from tests.support.collector import Collector
 from tests.support.fleet import eventually
 from tests.support.jaeger import Jaeger
-from tests.telemetry import flows
+from tests.telemetry import flows, own_metrics
 from tests.telemetry.scripts import run_script
 from tests.telemetry.traces import DIAMOND, Trace, start_near_and_far
 
@@ -22,7 +22,9 @@ def finished(run):
 
 
 def test_jaeger_has_the_tree_links_and_processes_of_a_run_whose_submitter_left(fleet):
-    submit = "from tests.telemetry import flows; print(flows.diamond.submit('go').trace_id)"
+    submit = (
+        "from tests.telemetry import flows, own_metrics; print(flows.diamond.submit('go').trace_id)"
+    )
     with Jaeger() as jaeger:
         trace_id = run_script(submit, fleet.env | jaeger.env(), prelude="").stdout.strip()
         near, far = start_near_and_far(fleet, jaeger.env())
@@ -68,7 +70,7 @@ def test_an_example_prints_the_link_to_its_trace(collector):
 def test_client_and_worker_in_one_process_give_the_same_tree_as_in_two(collector):
     code = """
         import flowq
-        from tests.telemetry import flows
+        from tests.telemetry import flows, own_metrics
         with flowq.local():
             run = flows.diamond.submit("go")
             run.result()
@@ -111,6 +113,27 @@ def test_an_instrumented_worker_gives_no_doubled_or_stray_spans(fleet, collector
     assert others == {"workflow.build"}
     assert all(span.resource["own"] for span in collector.spans)
     assert collector.total("flowq.runs") == 3
+
+
+@pytest.mark.parametrize("set_up", ["flows", "instrumented"], ids=["flowq's", "the program's"])
+def test_a_programs_own_instruments_are_one_set_of_series_under_prefork(fleet, collector, set_up):
+    imports = {"FLOWQ_IMPORTS": f"tests.telemetry.{set_up},tests.telemetry.own_metrics"}
+    worker = fleet.start_worker(*PREFORK, "--max-tasks-per-child=1", env=collector.env() | imports)
+    for weight in range(1, 5):
+        Trace(collector, finished(own_metrics.counting.submit(weight)), 3)
+    assert worker.stop() == 0
+
+    names = ("orders", "weights", "last.weight", "flowq.runs")
+    points = [point for name in names for point in collector.points(name)]
+    assert [(point.value, point.sum) for point in points] == [
+        (104, None),
+        (5, 110),
+        (4, None),
+        (4, None),
+    ]
+    assert [
+        line for line in worker.log().splitlines() if "WARNING" in line or "ERROR" in line
+    ] == []
 
 
 def test_a_provider_that_cuts_links_is_warned_of_once(fleet, collector):

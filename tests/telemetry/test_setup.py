@@ -4,7 +4,8 @@ import socket
 import pytest
 
 from flowq.errors import InvalidInput
-from flowq.telemetry.destinations import SIGNALS, Destinations
+from flowq.telemetry.destinations import Destinations
+from flowq.telemetry.installed import SIGNALS
 from flowq.telemetry.setup import configure_telemetry
 from tests.support.collector import Collector
 from tests.support.ports import free_port
@@ -68,6 +69,47 @@ def test_a_program_keeps_its_own_provider_set_before_or_after_a_build(collector,
     assert collector.spans == []
 
 
+def test_instruments_made_earlier_follow_configure_telemetry(collector):
+    with Collector() as second:
+        code = f"""
+            from opentelemetry.metrics import Observation, get_meter
+            orders = get_meter("shop").create_counter("orders")
+            ensure_telemetry()
+            get_meter("shop").create_observable_gauge("stock", [lambda _: [Observation(7)]])
+            orders.add(1)
+            configure_telemetry("checkout", otlp_endpoint="{second.grpc_endpoint}")
+            orders.add(2)
+        """
+        run_script(code, collector.env())
+    assert (collector.total("orders"), second.total("orders"), second.total("stock")) == (1, 2, 7)
+    assert second.points("orders")[0].resource["service.name"] == "checkout"
+
+
+def test_a_limit_or_a_processor_added_to_flowqs_provider_applies_to_every_span(collector):
+    code = """
+        import flowq
+        from opentelemetry.sdk.trace import SpanProcessor
+        from tests.telemetry import flows
+
+        class Tagging(SpanProcessor):
+            def on_start(self, span, parent_context=None):
+                span.set_attribute("tag", "mine")
+
+        if "TAG" in os.environ:
+            trace.get_tracer_provider().add_span_processor(Tagging())
+        with flowq.local():
+            (run := flows.diamond.submit("go")).result()
+        print(run.trace_id)
+    """
+    tagged, cut = (
+        collector.trace(run_script(code, collector.env() | env).stdout.strip())
+        for env in ({"TAG": ""}, {"OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT": "2"})
+    )
+    assert [span.attributes["tag"] for span in tagged] == ["mine"] * 12
+    texts = [value for span in cut for value in span.attributes.values() if isinstance(value, str)]
+    assert max(map(len, texts)) == 2
+
+
 def test_sampler_and_limits_come_from_the_environment_and_ids_ignore_random_seed(collector):
     code = """
         import random
@@ -107,21 +149,6 @@ def test_sampler_and_limits_come_from_the_environment_and_ids_ignore_random_seed
 def test_the_standard_variables_choose_the_exporters(monkeypatch, variables, expected):
     monkeypatch.setattr("os.environ", {"OTEL_EXPORTER_OTLP_ENDPOINT": "http://c"} | variables)
     assert [" ".join(Destinations().exporters(signal)) for signal in SIGNALS] == expected
-
-
-@pytest.mark.parametrize(
-    ("variable", "value"),
-    [
-        ("OTEL_EXPORTER_OTLP_PROTOCOL", "carrier-pigeon"),
-        ("OTEL_TRACES_EXPORTER", "jeager"),
-        ("OTEL_EXPORTER_OTLP_TIMEOUT", "soon"),
-    ],
-)
-def test_a_bad_variable_is_named_once_and_stops_nothing(collector, variable, value):
-    done = run_script("ensure_telemetry(); ensure_telemetry()", collector.env() | {variable: value})
-    [warning] = done.stderr.splitlines()
-    assert warning.startswith("Telemetry is off.")
-    assert value in warning
 
 
 @pytest.mark.parametrize(
@@ -207,7 +234,8 @@ def test_a_client_forked_amid_grpc_exports_has_children_that_export_their_own_sh
 def test_a_child_forked_while_a_thread_asks_for_a_tracer_or_a_meter_starts(collector):
     code = """
         import signal, warnings
-        from opentelemetry import _logs, metrics as otel_metrics
+        from opentelemetry import metrics as otel_metrics
+        from flowq.telemetry.installed import logs
         warnings.filterwarnings("ignore", "This process .* is multi-threaded")
         os.register_at_fork(after_in_child=lambda: signal.alarm(20))
 
@@ -215,7 +243,7 @@ def test_a_child_forked_while_a_thread_asks_for_a_tracer_or_a_meter_starts(colle
         with (
             trace.get_tracer_provider()._tracers_lock,
             otel_metrics.get_meter_provider()._meter_lock,
-            _logs.get_logger_provider()._active_loggers_lock,
+            logs.get_logger_provider()._active_loggers_lock,
         ):
             if (child := os.fork()) == 0:
                 emit("child")

@@ -354,6 +354,14 @@ def test_a_task_sent_from_a_handler_joins_the_trace_as_does_the_run_it_submits(t
     assert tree["workflow.session", "run/submit_diamond"] == 1
 
 
+def test_an_ordinary_task_that_fails_has_its_exception_on_its_span(collector):
+    task = flows.refuse.delay("out of stock")
+    [span] = collector.wait(lambda: [span for span in collector.spans if span.name == "run/refuse"])
+    assert (span.kind, span.error, span.status_message) == ("CONSUMER", True, "out of stock")
+    assert span.attributes["messaging.message.id"] == task.id
+    assert span.events["exception"]["exception.type"] == "ValueError"
+
+
 def test_the_submitters_span_and_sampling_decision_hold_for_the_whole_run(collector, fleet):
     code = """
         from tests.telemetry import flows

@@ -30,7 +30,7 @@ class _Child:
             program = f"import {main} as it; it.main({theirs.fileno()})"
             self._process = subprocess.Popen(
                 [sys.executable, "-c", program],
-                pass_fds=[theirs.fileno(), *invitation[0]],
+                pass_fds=[theirs.fileno(), *invitation],
                 stdin=subprocess.DEVNULL,
                 start_new_session=True,
             )
@@ -93,7 +93,7 @@ def serve(
         settings.use(fleet)
         load([name for name in modules if name != "__main__"], log_level)
         ensure_telemetry()
-        relay.accept(*invitation)
+        relay.accept(invitation)
         celery_spans.spare_steps()
         try:
             while True:
