@@ -1,5 +1,6 @@
 """The process's global providers, whoever has set them."""
 
+import os
 import time
 from typing import Any
 
@@ -27,9 +28,14 @@ def provider(signal: str) -> Any:
     if signal in _absent_until and time.monotonic() < _absent_until[signal]:
         return None
     get = _ACCESSORS[signal][0]
-    kind = type(found := get())
-    if "Proxy" not in kind.__name__ or not kind.__module__.startswith(get.__module__):
-        return found
+    try:
+        kind = type(found := get())
+        if "Proxy" not in kind.__name__ or not kind.__module__.startswith(get.__module__):
+            return found
+    except Exception:
+        # A variable names a provider that does not load. OpenTelemetry has logged why, and would
+        # raise again at every call.
+        os.environ.pop(f"OTEL_PYTHON_{get.__name__.removeprefix('get_').upper()}", None)
     _absent_until[signal] = time.monotonic() + _SECONDS_BETWEEN_LOOKS
     return None
 

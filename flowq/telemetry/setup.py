@@ -53,7 +53,8 @@ def configure_telemetry(
             f"The Prometheus port is {prometheus_port!r}, but must be a whole number from 1 to "
             "65535, such as 9464."
         )
-    if otlp_endpoint is not None and not str(otlp_endpoint).startswith(("http://", "https://")):
+    url = "http://" if otlp_endpoint is None else str(otlp_endpoint)
+    if not url.startswith(("http://", "https://")) or not variables.is_url(url):
         raise InvalidInput(
             "otlp_endpoint must be a URL that starts with http:// or https://, "
             "such as 'http://localhost:4317'."

@@ -11,6 +11,13 @@ from flowq.telemetry.faults import is_news, logger
 _Rule = tuple[str, Callable[[str], object]]
 
 
+def is_url(text: str) -> bool:
+    try:
+        return urlsplit(text).port != 0
+    except ValueError:
+        return False
+
+
 def _one_of(*choices: str) -> _Rule:
     return f"one of {', '.join(sorted(set(choices)))}", lambda value: value in choices
 
@@ -43,7 +50,7 @@ def _rule(name: str) -> _Rule | None:
         case ["OTEL", "EXPORTER", "OTLP", *_, "COMPRESSION"]:
             return _one_of("gzip", "deflate", "none")
         case ["OTEL", "EXPORTER", "OTLP", *_, "ENDPOINT"]:
-            return "a URL such as http://localhost:4317", lambda url: urlsplit(url).port != 0
+            return "a URL such as http://localhost:4317", is_url
         case ["OTEL", "EXPORTER", "OTLP", *_, "HEADERS"]:
             return "a list of name=value", re.compile(r"[\w!#-'*+.^`|~-]+ *=[ -~]*").fullmatch
         case ["OTEL", "EXPORTER", "PROMETHEUS", "PORT"]:

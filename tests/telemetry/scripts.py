@@ -7,6 +7,8 @@ import textwrap
 
 from tests.support.fleet import ROOT
 
+# opentelemetry-util-genai imports it, which draws a warning from OpenTelemetry 1.46 on.
+OLD_LOGS_PACKAGE = "ignore:The opentelemetry._logs module is deprecated"
 PRELUDE = """
 import logging.handlers, os, sys
 from opentelemetry import trace
@@ -28,7 +30,15 @@ def run_script(code, env=(), prelude=PRELUDE):
     """Run Python to its end, with no OTEL_* variable but those in `env`."""
     inherited = {name: value for name, value in os.environ.items() if "OTEL_" not in name}
     done = subprocess.run(
-        [sys.executable, "-W", "error", "-c", prelude + textwrap.dedent(code)],
+        [
+            sys.executable,
+            "-W",
+            "error",
+            "-W",
+            OLD_LOGS_PACKAGE,
+            "-c",
+            prelude + textwrap.dedent(code),
+        ],
         env=inherited | dict(env),
         cwd=ROOT,
         capture_output=True,

@@ -50,15 +50,21 @@ fail("flowq.engine", "wanted", flowq_sensitive=True)
 
 def test_a_programs_own_log_export_does_not_get_a_steps_exception_text():
     code = """
-import warnings
-from opentelemetry import _logs
-from opentelemetry.sdk._logs import LoggerProvider, LoggingHandler
-from opentelemetry.sdk._logs.export import ConsoleLogRecordExporter, SimpleLogRecordProcessor
-own = LoggerProvider()
-own.add_log_record_processor(SimpleLogRecordProcessor(ConsoleLogRecordExporter()))
-_logs.set_logger_provider(own)
-with warnings.catch_warnings(action="ignore"):
-    logging.root.addHandler(LoggingHandler())
+from flowq.telemetry import installed, private
+sdk, export = map(private.logs_module, ["opentelemetry.sdk.logs", "opentelemetry.sdk.logs.export"])
+own = sdk.LoggerProvider()
+own.add_log_record_processor(export.SimpleLogRecordProcessor(export.ConsoleLogRecordExporter()))
+installed.logs.set_logger_provider(own)
+
+class Exporting(logging.Handler):
+    def emit(self, record):
+        own.get_logger(record.name).emit(
+            body=record.getMessage(),
+            attributes={name: str(value) for name, value in vars(record).items() if "." in name},
+            exception=record.exc_info and record.exc_info[1],
+        )
+
+logging.root.addHandler(Exporting())
 ensure_telemetry()
 fail("flowq.engine", "canary", flowq_sensitive=False)
 """

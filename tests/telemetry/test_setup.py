@@ -152,7 +152,13 @@ def test_the_standard_variables_choose_the_exporters(monkeypatch, variables, exp
 
 
 @pytest.mark.parametrize(
-    "option", [{"prometheus_port": 70000}, {"prometheus_port": True}, {"otlp_endpoint": "jaeger"}]
+    "option",
+    [
+        {"prometheus_port": 70000},
+        {"prometheus_port": True},
+        {"otlp_endpoint": "jaeger"},
+        {"otlp_endpoint": "http://jaeger:port"},
+    ],
 )
 def test_configure_telemetry_refuses_a_bad_option(option):
     with pytest.raises(InvalidInput, match="must be"):

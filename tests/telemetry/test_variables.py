@@ -81,13 +81,15 @@ def test_good_values_that_the_sdk_would_raise_on_work(collector):
     assert received(collector) == (True, True, True)
 
 
-def test_an_exporter_that_cannot_be_made_costs_only_itself(collector, folder):
+def test_an_exporter_or_a_provider_that_cannot_be_loaded_costs_only_itself(collector, folder):
     (about := folder / "broken-1.0.dist-info").mkdir()
     (about / "METADATA").write_text("Name: broken\nVersion: 1.0\n")
     (about / "entry_points.txt").write_text(
         "[opentelemetry_traces_exporter]\nbroken = gone:Exporter\n"
+        "[opentelemetry_meter_provider]\nbroken = gone:Provider\n"
     )
     env = {"PYTHONPATH": str(folder), "OTEL_TRACES_EXPORTER": "broken,otlp"}
+    env["OTEL_PYTHON_METER_PROVIDER"] = "broken"
     assert "No module named 'gone'" in run_script(ALL_THREE, collector.env() | env).stderr
     assert received(collector) == (True, True, True)
 
