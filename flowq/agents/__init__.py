@@ -9,6 +9,7 @@ if find_spec("openai") is None:
     )
 
 from flowq.agents.agent import Agent
+from flowq.agents.approvals import ToolApproval, ToolApprovalRequest
 from flowq.agents.client import ChatClient, ChatOptions, ToolSchema
 from flowq.agents.errors import (
     InvalidReply,
@@ -62,6 +63,8 @@ __all__ = [
     "OpenTelemetryChatClient",
     "ScriptedChatClient",
     "TooManyToolRounds",
+    "ToolApproval",
+    "ToolApprovalRequest",
     "ToolCall",
     "ToolContext",
     "ToolError",

@@ -56,6 +56,9 @@ class TooManyToolRounds(ModelError):
 TRANSIENT = (ModelRateLimited, ModelUnavailable, ModelTimeout)
 """The failures that may pass by themselves, and that a node therefore retries by default."""
 
+STANDS_FOR = "_flowq_stands_for"
+"""On another library's exception, this attribute holds the one of flowq's that it amounts to."""
+
 
 class ToolError(FlowqError):
     """Raise this in a tool to tell the model why. Of other exceptions it gets only the type."""

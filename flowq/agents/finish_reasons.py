@@ -3,6 +3,8 @@
 from flowq.agents.errors import InvalidReply, ModelRefused, ModelUnavailable, quote
 from flowq.agents.messages import ChatResponse
 
+STREAM_ENDED_EARLY = "The server ended the stream before the reply was finished."
+
 # Servers add their own words to OpenAI's. One that is not listed here counts as a failure.
 _CALLED_TOOLS = {"tool_calls", "tool_call", "tool_use", "function_call"}
 _WHOLE = _CALLED_TOOLS | {

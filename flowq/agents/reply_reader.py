@@ -14,7 +14,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from flowq.agents.client import mismatches
 from flowq.agents.completions import is_json_object
 from flowq.agents.errors import InvalidReply, ModelUnavailable
-from flowq.agents.finish_reasons import is_whole
+from flowq.agents.finish_reasons import STREAM_ENDED_EARLY, is_whole
 from flowq.agents.messages import ChatResponseUpdate, ToolCall, Usage
 
 # Unknown fields that are streamed as text. Any other text that comes again is a repetition.
@@ -157,7 +157,7 @@ class ReplyReader:
         # A proxy that puts a finish reason on every chunk leaves only that mark to go by.
         is_doubtful = self._went_on_after_finishing or not all(c.arguments for c in self._calls)
         if not self._finish_reason or (is_doubtful and not is_done):
-            raise ModelUnavailable("The server ended the stream before the reply was finished.")
+            raise ModelUnavailable(STREAM_ENDED_EARLY)
         return last
 
     def _take(self, content: _Content, is_all: bool) -> str:

@@ -6,6 +6,7 @@ recorded under that tool's call, with no argument passed down.
 
 import asyncio
 import hashlib
+import itertools
 import uuid
 from collections import Counter
 from collections.abc import Awaitable, Callable, Coroutine, Iterator
@@ -14,8 +15,10 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
+from flowq.agents.errors import ModelError
 from flowq.agents.messages import AgentResponseUpdate, ToolUpdate, Usage
 from flowq.engine.context import WorkflowContext
+from flowq.errors import RetryAfter
 from flowq.views.events import WorkflowEvent
 
 T = TypeVar("T")
@@ -55,6 +58,7 @@ class Step:
     key: str
     """The step's idempotency key, followed by the names of the calls and scopes around here."""
     _scopes: Counter[str] = field(default_factory=Counter)
+    _numbered: set[str] = field(default_factory=set)
 
     @staticmethod
     def current() -> "Step":
@@ -63,9 +67,14 @@ class Step:
     @staticmethod
     @contextmanager
     def of(ctx: WorkflowContext[Any, Any]) -> Iterator["Step"]:
-        """Make a handler's step the current one."""
-        with Step(ctx, asyncio.get_running_loop(), ctx.idempotency_key)._entered() as step:
-            yield step
+        """Make a handler's step the current one. If a model asks for a wait, the step takes it."""
+        try:
+            with Step(ctx, asyncio.get_running_loop(), ctx.idempotency_key)._entered() as step:
+                yield step
+        except ModelError as refusal:
+            if refusal.retry_after is None:
+                raise
+            raise RetryAfter(refusal.retry_after, str(refusal)) from None
 
     @property
     def run_id(self) -> str | None:
@@ -84,6 +93,20 @@ class Step:
             return await inside()
         caller = asyncio.get_running_loop()
         return await _await_on(self.loop, self.ctx.once(key, lambda: _await_on(caller, inside())))
+
+    async def once_in_order(self, name: str, call: Callable[[], Awaitable[T]]) -> T:
+        """Record one of several calls of the same name, by its number.
+
+        A call that fails gives its number back, as the next attempt may not fail at that place.
+        """
+        keys = (f"{name}:{number}" for number in itertools.count(1))
+        key = next(each for each in keys if each not in self._numbered)
+        self._numbered.add(key)
+        try:
+            return await self.once(key, call)
+        except BaseException:
+            self._numbered.remove(key)
+            raise
 
     @contextmanager
     def scope(self, kind: str, *identity: object) -> Iterator["Step"]:

@@ -14,6 +14,7 @@ from pydantic import ValidationError
 
 from flowq.agents.client import ChatClient, ChatOptions, mismatches
 from flowq.agents.errors import (
+    STANDS_FOR,
     TRANSIENT,
     InvalidReply,
     ToolError,
@@ -160,7 +161,7 @@ class ToolLoop:
         except Exception as error:
             # If an agent inside the tool lost its model, the next attempt goes on with that agent.
             ends_attempt = (RetryAfter, *TRANSIENT) if self.step.ctx else RetryAfter
-            for member in ungrouped(error):
+            for member in (getattr(each, STANDS_FOR, each) for each in ungrouped(error)):
                 if isinstance(member, ends_attempt):
                     raise member from None
             kind = type(error).__name__

@@ -71,7 +71,7 @@ class OpenTelemetryChatClient:
         messages = as_messages(messages)
         with recording(self._start(messages, options or {})) as call:
             response = await self.inner.get_response(messages, options=options)
-            _describe_reply(call, response)
+            describe_reply(call, response)
             return response
 
     async def get_streaming_response(
@@ -94,7 +94,7 @@ class OpenTelemetryChatClient:
                     call.record_stream_chunk()
                     updates.append(update)
                     yield update
-            _describe_reply(call, ChatResponse.from_updates(updates))
+            describe_reply(call, ChatResponse.from_updates(updates))
 
     def _described(self, name: str) -> Any:
         return next(filter(None, (getattr(layer, name, None) for layer in self._layers)), None)
@@ -143,7 +143,7 @@ def describe_answer(
         ]
 
 
-def _describe_reply(call: InferenceInvocation, response: ChatResponse) -> None:
+def describe_reply(call: InferenceInvocation, response: ChatResponse) -> None:
     call.response_model_name = response.model
     call.response_id = response.response_id
     describe_answer(call, response.message, response)

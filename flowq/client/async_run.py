@@ -152,12 +152,16 @@ class AsyncRun(_Outcome):
 
     async def respond(self, request_id: str, value: Any) -> None:
         """Answer a request, once. The same answer again changes nothing."""
-        wanted = (await self._request(request_id)).response_type
+        request = await self._request(request_id)
+        wanted = request.response_type
         if not matcher(wanted)(value):
             raise InvalidInput(
                 f"The answer is {describe_value(value)}, but request {request_id!r} of run "
                 f"{self.id!r} needs {describe(wanted)}."
             )
+        # An answer such as a ToolApproval knows more about what fits than its type can say.
+        if check := getattr(type(value), "__flowq_check_answer__", None):
+            check(value, request.data)
         payload = codec.encode(value, "answer")
         await Store.shared().runs.respond(self.id, request_id, payload, codec.digest(payload))
 

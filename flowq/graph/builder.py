@@ -26,7 +26,7 @@ from flowq.graph.rebinding import Opaque
 ExecutorLike = Executor | StandsForExecutor
 
 # Agents need an extra, so they are known by name, and their node is loaded only when one is given.
-_AGENTS = {"flowq.agents.agent.Agent"}
+_AGENTS = {"flowq.agents.agent.Agent", "pydantic_ai.agent.abstract.AbstractAgent"}
 
 
 def _check_choice(what: str, value: object, *choices: str) -> None:

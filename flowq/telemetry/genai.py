@@ -8,7 +8,7 @@ only `flowq.agents` imports this module.
 import functools
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
@@ -36,10 +36,10 @@ Invocation = TypeVar("Invocation", bound=GenAIInvocation)
 
 
 def genai_handler(
-    source_name: str,
-    enable_sensitive_data: bool | None,
-    tracer_provider: TracerProvider | None,
-    meter_provider: MeterProvider | None,
+    source_name: str = "flowq",
+    enable_sensitive_data: bool | None = None,
+    tracer_provider: TracerProvider | None = None,
+    meter_provider: MeterProvider | None = None,
 ) -> TelemetryHandler:
     """The maker of spans for one scope. Ask for it anew each time: the providers can change."""
     if tracer_provider is None:
@@ -92,15 +92,24 @@ def _handler(scope: str, mode: ContentCapturingMode, tracers: Any, meters: Any) 
 
 
 @contextmanager
-def recording(invocation: Invocation) -> Iterator[Invocation]:
-    """End the span with the block. An exception's text is content, so it is kept only as such."""
+def recording(
+    invocation: Invocation,
+    explain: Callable[[BaseException], BaseException] = lambda error: error,
+    *,
+    expected: tuple[type[BaseException], ...] = (),
+) -> Iterator[Invocation]:
+    """End the span with the block. An exception's text is content, so it is kept only as such.
+
+    The span shows the exception that `explain` gives, and none for those that are `expected`.
+    """
     try:
         yield invocation
-    except GeneratorExit:
-        raise  # A reader that leaves a stream early is no failure of the model.
-    except BaseException as error:
-        text = str(error) if invocation.should_capture_content else None
-        harmless(invocation.fail)(Error(message=text, type=type(error).__name__))
+    except BaseException as raised:
+        # A reader that leaves a stream early is no failure of the model.
+        if not isinstance(raised, (GeneratorExit, *expected)):
+            error = explain(raised)
+            text = str(error) if invocation.should_capture_content else None
+            harmless(invocation.fail)(Error(message=text, type=type(error).__name__))
         raise
     finally:
         harmless(invocation.stop)()

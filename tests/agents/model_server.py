@@ -155,7 +155,8 @@ def _envelope(request, **fields):
 
 
 def _usage(reply):
-    return reply.usage and {"prompt_tokens": reply.usage[0], "completion_tokens": reply.usage[1]}
+    names = ["prompt_tokens", "completion_tokens", "total_tokens"]
+    return reply.usage and dict(zip(names, [*reply.usage, sum(reply.usage)], strict=True))
 
 
 def _finish_reason(reply):

@@ -1,17 +1,30 @@
-"""`make test-model`: the weather workflow against llama.cpp. It asserts shapes, not answers."""
+"""`make test-model`: both kinds of agent against llama.cpp. It asserts shapes, not answers."""
 
 import importlib
 import json
 
 import pytest
+from pydantic_ai import Agent
 
-from tests.agents.calls import tree
+from tests.agents.calls import get_weather, tree
+from tests.agents.nodes import alone
+from tests.agents.pydantic_ai import models
 from tests.support.fleet import ROOT
 from tests.support.ports import free_port
 from tests.support.programs import serving
 
+advisor = Agent(
+    models.model("smollm2"),
+    name="advisor",
+    instructions="You advise on clothing. Look up the weather, then answer in one sentence.",
+    tools=[get_weather],
+    # Exactly one look-up, which even a very small model gets right.
+    model_settings=lambda ctx: {"tool_choice": "required" if ctx.run_step == 1 else "none"},
+)
+advice = alone("advice", advisor)
 
-@pytest.fixture
+
+@pytest.fixture(scope="module")
 def model():
     port = free_port()
     command = ["nice", ROOT / ".tools/llama/bin/llama-server", "--jinja", "--log-disable"]
@@ -62,3 +75,26 @@ def test_a_real_model_calls_the_tool_and_streams_its_advice(model, fleet, collec
         return sum(point.sum for point in collector.points("gen_ai.client.token.usage"))
 
     collector.wait(lambda: counted() == usage.input_tokens + usage.output_tokens)
+
+
+def test_a_pydantic_ai_agent_does_the_same(model, fleet, collector):
+    fleet.start_worker(env=model | collector.env())
+
+    run = advice.submit("What should I wear in Suzhou?", stream=True)
+    events = list(run.events())
+    [answer] = run.result().get_outputs()
+
+    [call] = [event.data for event in events if event.type == "tool_completed"]
+    assert (call.name, [*json.loads(call.arguments)]) == ("get_weather", ["city"])
+    chunks = [event.data.text for event in events if event.type == "data"]
+    assert len(chunks) > 1
+    assert answer and "".join(chunks).endswith(answer)
+
+    spans = collector.trace(run.trace_id, lambda spans: len(spans) >= 7)
+    assert tree(spans) == [
+        ("invoke_agent advisor", "executor.process advisor"),
+        ("chat smollm2", "invoke_agent advisor"),
+        ("execute_tool get_weather", "invoke_agent advisor"),
+        ("chat smollm2", "invoke_agent advisor"),
+    ]
+    assert all(s.attributes["gen_ai.usage.output_tokens"] for s in spans if "chat" in s.name)

@@ -1,70 +1,41 @@
 """Agents as nodes, on real workers."""
 
 import threading
-from collections import defaultdict
 
 import pytest
 
 from flowq import InvalidWorkflow, RunCancelled, RunFailed, WorkflowBuilder, executor
 from flowq.agents import Agent, AgentExecutor, Message, ScriptedChatClient, ToolUpdate, Usage
 from tests.agents import nodes
-from tests.agents.calls import API_KEY, WEATHER_CALL, model_env, tree
-from tests.agents.model_server import ModelServer, Reply, refusal
-from tests.conftest import short_folder
+from tests.agents.calls import API_KEY, WEATHER_CALL, tree
+from tests.agents.model_server import Reply, refusal
+from tests.agents.stage import answer, heard, kept_text, staged, stored
 from tests.support import probe
-from tests.support.collector import Collector
-from tests.support.fleet import Fleet, eventually
+from tests.support.fleet import eventually
 
 CHARGE, SHIP = ("charge", '{"order": "o1"}'), ("ship", "{}")
 
 
 @pytest.fixture(scope="module")
 def stage():
-    with (
-        ModelServer() as server,
-        Collector() as collector,
-        short_folder() as folder,
-        Fleet(folder, [nodes.__name__], lease_seconds=3) as fleet,
-    ):
-        env = model_env(server.url) | collector.env()
-        fleet.start_workers(2, "--loglevel=debug", env=env)
-        yield server, collector, fleet, env
+    with staged(nodes, 2, "--loglevel=debug") as stage:
+        yield stage
 
 
 @pytest.fixture
 def server(stage):
-    stage[0].requests.clear()
-    return stage[0]
+    stage.server.requests.clear()
+    return stage.server
 
 
 @pytest.fixture
 def collector(stage):
-    return stage[1]
+    return stage.collector
 
 
 @pytest.fixture
 def fleet(stage):
-    return stage[2]
-
-
-def answer(run):
-    [output] = run.result(timeout=30).get_outputs()
-    return output
-
-
-def heard(request):
-    return [(message["role"], message["content"]) for message in request["messages"][1:]]
-
-
-def kept_text(run):
-    """What a reader has left after discarding the text of failed attempts, and what it dropped."""
-    texts, dropped = defaultdict(str), []
-    for event in run.events():
-        if event.type == "data":
-            texts[event.step_id, event.attempt] += event.data.text
-        elif event.type == "executor_failed":
-            dropped.append(texts.pop((event.step_id, event.attempt), ""))
-    return list(texts.values()), dropped
+    return stage.fleet
 
 
 def test_an_agents_calls_are_part_of_the_runs_trace(server, collector):
@@ -123,7 +94,7 @@ def test_an_agent_killed_between_two_tool_calls_goes_on_elsewhere(stage, server,
     eventually(lambda: b"charged" in b"".join(stored(fleet, f"*{run.id}*")))
     fleet.worker_with(pid).kill()
     probe.open_gate(run.id)
-    fleet.start_worker(env=stage[3])
+    fleet.start_worker(env=stage.env)
     assert answer(run).text == "Sent."
     assert len(server.requests) == len(replies) + 1
     assert [text for role, text in heard(server.requests[-1]) if role == "tool"] == [
@@ -230,7 +201,7 @@ def test_an_agent_killed_inside_a_tool_goes_on_from_its_own_records(stage, serve
     eventually(lambda: b"".join(stored(fleet, f"*{run.id}*")).count(b"charged") == 2)
     fleet.worker_with(pid).kill()
     probe.open_gate(run.id)
-    fleet.start_worker(env=stage[3])
+    fleet.start_worker(env=stage.env)
     assert answer(run).text == "[('pay', 'charged'), ('send', 'shipped')]"
     assert len(server.requests) == 6
     [charge_key], [first, second] = (probe.marks(f"{tool}-{run.id}") for tool in ["charge", "ship"])
@@ -249,12 +220,6 @@ def test_an_agent_in_a_def_tool_that_loses_its_model_goes_on_at_the_next_attempt
 def test_an_answer_that_does_not_fit_is_asked_for_again_and_not_replayed(server):
     server.script(Reply("Three."), Reply('{"layers": 3}'))
     assert answer(nodes.structured.submit("Hi")).value == nodes.Outfit(layers=3)
-
-
-def stored(fleet, pattern="*"):
-    client = fleet.redis.client
-    client.config_set("rdbcompression", "no")
-    return [key + (client.dump(key) or b"") for key in client.scan_iter(pattern)]
 
 
 @pytest.mark.parametrize("status", [401, 403])

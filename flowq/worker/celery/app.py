@@ -19,6 +19,7 @@ class App(Celery):
     """A Celery app whose broker is flowq's Redis, whatever `CELERY_BROKER_URL` says."""
 
     amqp_cls = "flowq.worker.celery.consumer:AMQP"
+    log_cls = "flowq.worker.celery.stdouts:Logging"
     step_worker: "StepWorker | None" = None
     """Set while this process runs a worker."""
     _has_reached_redis = False
