@@ -26,6 +26,9 @@ class Settings:
     private: bool = False
     """True inside `flowq.local()`, whose one worker serves every queue and workflow."""
 
+    time_limit: float | None = None
+    """Set by a worker from Celery's time limits. It caps each executor's `timeout`."""
+
     def __post_init__(self) -> None:
         _check_url(self.redis_url)
         if not re.fullmatch(r"[A-Za-z0-9_.:-]{0,100}", self.prefix):

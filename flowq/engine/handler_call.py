@@ -34,7 +34,7 @@ class HandlerCall:
         self._runtime = runtime
         self._attempt = attempt
         self._handler = handler
-        self._timeout = timeout
+        self._timeout = min(filter(None, (timeout, runtime.settings.time_limit)), default=None)
         self._task = asyncio.current_task(runtime.loop)
 
     async def make(self, arguments: tuple[Any, ...]) -> Any:
@@ -70,7 +70,9 @@ class HandlerCall:
 
     def _timed_out(self) -> StepTimeout:
         executor = self.ticket.step.executor_id
-        return StepTimeout(f"{executor!r} ran past its timeout of {self._timeout:g} s.")
+        is_own = self._timeout != self._runtime.settings.time_limit
+        limit = "its timeout" if is_own else "the worker's time limit"
+        return StepTimeout(f"{executor!r} ran past {limit} of {self._timeout:g} s.")
 
     def delay_after_timeout(self) -> float | None:
         return self._attempt.retry_delay(self._timed_out()) if self._is_running() else None

@@ -30,6 +30,12 @@ def eventually(condition, timeout=30, what=None):
     return found
 
 
+def is_alive(pid):
+    """A process that has ended is not, even if nobody has collected its exit status."""
+    state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True).stdout
+    return state.strip()[:1] not in (b"", b"Z")
+
+
 class RedisServer:
     """`options` are redis-server's, such as "--appendonly", "yes". The `client` for the test's own
     use goes by a Unix socket, so it works whatever the port demands."""

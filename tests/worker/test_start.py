@@ -207,6 +207,58 @@ def test_a_programs_own_app_keeps_its_broker_and_its_broker_does_not_move_flowq(
         theirs.kill()
 
 
+SHARED_TASK = """
+    from celery import shared_task
+    from flowq import WorkflowBuilder, executor
+
+    @shared_task(name="mail", ignore_result=True)
+    def mail():
+        pass
+
+    @executor(id="only")
+    def in_a_thread(_: int) -> int:
+        {first}
+        mail.delay()
+        return 1
+
+    @executor
+    async def on_the_loop(_: int) -> int:
+        mail.delay()
+        return 2
+
+    builder = WorkflowBuilder(name="shared", start_executor=in_a_thread)
+    builder.add_edge(in_a_thread, on_the_loop).build()
+"""
+
+
+@pytest.mark.parametrize(
+    ("pool", "named_in"),
+    [
+        *((pool, "the environment") for pool in POOLS),
+        ("asyncio", "Django's settings"),
+        ("prefork", "an app that a handler imports"),
+    ],
+)
+def test_a_shared_task_goes_to_its_broker_though_workers_does_not_import_its_app(
+    fleet, pool, named_in
+):
+    (fleet.folder / "own").mkdir()
+    theirs = RedisServer(fleet.folder / "own").start()
+    try:
+        env = {
+            "the environment": {"CELERY_BROKER_URL": theirs.url},
+            "Django's settings": {"DJANGO_SETTINGS_MODULE": "site_settings"},
+        }.get(named_in)
+        write(fleet, "site_settings.py", f"CELERY_BROKER_URL = {theirs.url!r}")
+        write(fleet, "own_app.py", f"import celery; app = celery.Celery(broker={theirs.url!r})")
+        write(fleet, "shared.py", SHARED_TASK.format(first="" if env else "import own_app"))
+        start_in_folder(fleet, *POOLS[pool], "-c", "1", imports="shared", env=env)
+        assert outputs(submit("shared")) == [2]
+        assert theirs.client.llen("celery") == 2
+    finally:
+        theirs.kill()
+
+
 class Connection:
     def __init__(self):
         probe.mark("opened")

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 from celery import Celery, _state
 
 from flowq import settings
-from flowq.graph.options import DEFAULT_QUEUE
 from flowq.threads import blocking
-from flowq.worker.celery import transport
+from flowq.worker.celery import results, transport
+from flowq.worker.celery.defaults import set_defaults
 
 if TYPE_CHECKING:
     from flowq.worker.celery.step_worker import StepWorker
@@ -42,8 +42,13 @@ class App(Celery):
         return super().send_task(*args, **options)
 
     def _get_backend(self) -> Any:
-        # `conf.result_backend` would read `CELERY_RESULT_BACKEND`, which is the user's own app's.
-        return super()._get_backend() if self.conf["result_backend"] else transport.Results(self)
+        return results.backend_for(self)
+
+    def config_from_object(self, *args: Any, **options: Any) -> Any:
+        # A worker reads its settings before it imports `workers/`, and Celery would start afresh.
+        if self.configured:
+            self._preconf.update(self.conf.changes)
+        return super().config_from_object(*args, **options)
 
     def forget_connections(self) -> None:
         transport.forget_pools()
@@ -57,23 +62,7 @@ def _create() -> App:
     default = _state.default_app
     created = App("flowq", loader="flowq.worker.celery.loader:Loader", set_as_current=False)
     _state.set_default_app(default)
-    created.add_defaults(
-        {
-            "task_default_queue": DEFAULT_QUEUE,
-            "accept_content": ["json", "msgpack"],
-            # An ordinary task keeps its lease until it has run, like a step.
-            "task_acks_late": True,
-            "task_reject_on_worker_lost": True,
-            # A step that waits inside a busy worker is one that an idle worker cannot take.
-            "worker_prefetch_multiplier": 1,
-            "broker_connection_max_retries": None,
-            "broker_connection_retry_on_startup": True,
-            "broker_channel_error_retry": True,
-            "worker_enable_prefetch_count_reduction": False,
-            "worker_detect_quorum_queues": False,
-            "worker_consumer": "flowq.worker.celery.consumer:Consumer",
-        }
-    )
+    created.on_after_configure.connect(set_defaults)
     settings.on_change.append(created.forget_connections)
     return created
 

@@ -5,7 +5,7 @@ import logging
 import os
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from functools import partial
 from typing import Any
 
@@ -14,20 +14,43 @@ from celery.app.trace import trace_task_ret
 from celery.concurrency.base import BasePool
 from celery.exceptions import SoftTimeLimitExceeded, WorkerLostError
 
+from flowq.store.records import Ticket
 from flowq.threads import in_thread, throw_into
 from flowq.worker.celery.step_worker import StepWorker
 from flowq.worker.intake import SUSPECT, TICKET
 from flowq.worker.processes.isolation import Isolation, ProcessDied
 
-logger = logging.getLogger("flowq.worker")
-
 DEFAULT_CONCURRENCY = 1000
+
+
+class _Job:
+    """One task in the pool. Celery has finished with it once it is terminated."""
+
+    _task: asyncio.Task[None]
+    _is_terminated = False
+
+    def __init__(self, step_worker: StepWorker, ticket: Ticket | None) -> None:
+        self.step_worker = step_worker
+        self.ticket = ticket
+
+    def start(self, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
+        self._task = self.step_worker.runner.launch(work, self.ticket)
+
+    def tell(self, callback: Callable[..., None], *arguments: Any) -> None:
+        if not self._is_terminated:
+            self.step_worker.deliveries.calls.add(callback, *arguments)
+
+    def terminate(self, signal: int) -> None:
+        self._is_terminated = True
+        if not self.ticket:  # A step is stopped once its failure has been stored.
+            self.step_worker.steps.call_soon(lambda: self._task.cancel())
 
 
 class AsyncioPool(BasePool):
     """Celery's callbacks are made on Celery's own thread, which is the only one they expect."""
 
     task_join_will_block = False
+    limit: int
 
     def on_start(self) -> None:
         # Celery may hand over more than its prefetch at once, when tasks with an ETA come due.
@@ -38,37 +61,36 @@ class AsyncioPool(BasePool):
             logging.getLogger().getEffectiveLevel(),
         )
 
-    def on_apply(self, _: Any, args: tuple[Any, ...], kwargs: Any, **options: Any) -> None:
+    def apply_async(self, _: Any, args: tuple[Any, ...], **options: Any) -> _Job:
         step_worker: StepWorker = self.app.step_worker
+        options["timeout"] = options["timeout"] or self.options["timeout"]
+        options["soft_timeout"] = options["soft_timeout"] or self.options["soft_timeout"]
         options["accept_callback"](os.getpid(), time.monotonic())
-        job = partial(self._apply, step_worker, args, options)
-        step_worker.steps.call_soon(step_worker.runner.launch, job, args[2].get(TICKET))
+        job = _Job(step_worker, args[2].get(TICKET))
+        step_worker.steps.call_soon(job.start, partial(self._apply, job, args, options))
+        return job
 
-    async def _apply(
-        self, step_worker: StepWorker, args: tuple[Any, ...], options: dict[str, Any]
-    ) -> None:
-        request, tell = args[2], step_worker.deliveries.calls.add
+    async def _apply(self, job: _Job, args: tuple[Any, ...], options: dict[str, Any]) -> None:
+        runtime, runner = job.step_worker.steps.runtime, job.step_worker.runner
         trace = partial(trace_task_ret, *args, app=self.app)
         isolated = partial(self._isolation.run, args)
-        is_suspect = request.get(SUSPECT) and not step_worker.steps.runtime.settings.private
+        is_suspect = args[2].get(SUSPECT) and not runtime.settings.private
         try:
-            if TICKET in request:  # the intake caps steps, and executors have their own timeouts
-                result = await (
-                    isolated() if is_suspect else step_worker.runner.greenlets.run(trace)
-                )
+            if job.ticket:  # the intake caps steps, and the engine enforces their time limit
+                result = await (isolated() if is_suspect else runner.greenlets.run(trace))
             else:
-                async with self._slots, asyncio.timeout(options["timeout"]):
+                async with self._slots, asyncio.timeout(options["timeout"] or None):
                     result = await (
-                        isolated() if is_suspect else self._in_thread(trace, options, tell)
+                        isolated() if is_suspect else self._in_thread(trace, options, job.tell)
                     )
         except TimeoutError:
-            tell(options["timeout_callback"], False, options["timeout"])
+            job.tell(options["timeout_callback"], False, options["timeout"])
         except BaseException as error:
-            if step_worker.steps.runtime.is_closing:
+            if runtime.is_closing:
                 raise
-            tell(options["error_callback"], _as_failure(error))
+            job.tell(options["error_callback"], _as_failure(error))
         else:
-            tell(options["callback"], result)
+            job.tell(options["callback"], result)
 
     async def _in_thread(
         self, trace: Callable[[], Any], options: dict[str, Any], tell: Callable[..., None]
@@ -100,7 +122,19 @@ class AsyncioPool(BasePool):
                 timer.cancel()
 
     def terminate_job(self, pid: int, signal: int | None = None) -> None:
-        logger.warning("This pool cannot terminate a task. To stop a run, use run.cancel().")
+        """Every task has the same pid here. Celery goes on to call the `terminate` of its job."""
+
+    def grow(self, count: int) -> None:
+        self.limit += count
+        for _ in range(count):
+            self.app.step_worker.steps.call_soon(self._slots.release)
+
+    def shrink(self, count: int) -> None:
+        if count >= self.limit:
+            raise ValueError(f"Cannot shrink the pool by {count}, as its size is {self.limit}.")
+        self.limit -= count
+        for _ in range(count):
+            asyncio.run_coroutine_threadsafe(self._slots.acquire(), self.app.step_worker.steps.loop)
 
     def on_stop(self) -> None:
         if self.app.step_worker:
@@ -108,10 +142,7 @@ class AsyncioPool(BasePool):
 
 
 def _as_failure(error: BaseException) -> ExceptionInfo:
-    """As Celery's own pools do, count an exit as the loss of the task."""
     try:
-        if isinstance(error, ProcessDied):
-            raise WorkerLostError(str(error))
-        raise error if isinstance(error, Exception) else WorkerLostError(repr(error))
-    except Exception:
+        raise WorkerLostError(str(error)) if isinstance(error, ProcessDied) else error
+    except BaseException:
         return ExceptionInfo()

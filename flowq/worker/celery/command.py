@@ -1,30 +1,30 @@
-"""`celery -A flowq worker`: what it loads and checks, which pool it picks, and how it stops."""
+"""`celery -A flowq worker`: what it loads, how it waits for Redis, and how it stops."""
 
 import gc
 import logging
 import os
 import signal
 import sys
+import threading
 import time
 from typing import Any
 
-import click
-from celery import concurrency
 from celery.apps import worker
-from celery.concurrency.prefork import TaskPool
-from click.core import ParameterSource
+from celery.utils.text import str_to_list
 from opentelemetry.instrumentation.utils import suppress_instrumentation
 
 from flowq import settings
-from flowq.errors import FlowqError, InvalidInput, Unavailable
+from flowq.errors import FlowqError, Unavailable
+from flowq.graph.options import DEFAULT_QUEUE
 from flowq.store.connection import Refused
 from flowq.store.fleet import unfit
 from flowq.telemetry.setup import flush_telemetry, start_worker_telemetry
 from flowq.threads import blocking
-from flowq.worker.celery.asyncio_pool import DEFAULT_CONCURRENCY, AsyncioPool
+from flowq.worker.celery.options import limit_steps, worker_options
 from flowq.worker.celery.prefork_pool import PreforkPool
 from flowq.worker.celery.transport import server_info
-from flowq.worker.celery.user_app import defer_to_user_app
+from flowq.worker.celery.user_app import defer_to_user_app, find_user_app
+from flowq.worker.processes import forks
 
 logger = logging.getLogger("flowq.worker")
 
@@ -40,47 +40,37 @@ def check_redis() -> dict[str, str]:
     return info
 
 
-def _wait_for_redis() -> dict[str, str]:
-    said = None
+def _wait_for_redis(conf: Any) -> dict[str, str]:
+    may_retry = conf.broker_connection_retry_on_startup
+    if may_retry is None:
+        may_retry = conf.broker_connection_retry
+    retries = conf.broker_connection_max_retries if may_retry else 0
+    failures, said = 0, None
     while True:
         try:
             return check_redis()
-        except Refused:
-            raise
         except Unavailable as error:
+            if isinstance(error, Refused) or failures == retries:
+                raise
+            failures += 1
             if said != str(error):
                 said = str(error)
                 print(f"{said} Waiting for it.", file=sys.stderr, flush=True)
             time.sleep(_RETRY_SECONDS)
 
 
-def _choose_pool(named: Any) -> Any:
-    """Celery's `-P` defaults to prefork, so only the command line knows if it was asked for."""
-    command = click.get_current_context(silent=True)
-    if named is None or (
-        command and command.get_parameter_source("pool") is ParameterSource.DEFAULT
-    ):
-        return AsyncioPool
-    pool = concurrency.get_implementation(named)
-    if pool is TaskPool:
-        return PreforkPool
-    if pool not in (AsyncioPool, PreforkPool):
-        raise InvalidInput(
-            f"flowq does not run on the pool {pool.__module__.rpartition('.')[2]!r}. Leave -P out "
-            "for the asyncio pool, or use -P prefork for CPU-bound work."
-        )
-    return pool
-
-
 class Worker(worker.Worker):
     def __init__(self, *args: Any, **options: Any) -> None:
         try:
             settings.current()
-            options["pool"] = _choose_pool(options.get("pool") or options.get("pool_cls"))
-            if options["pool"] is AsyncioPool:
-                self._size_asyncio_pool(options)
+            # A process that a handler spawns has to find the handler's module.
+            sys.path.insert(0, os.getcwd())
+            # Any of the user's modules may change a setting, so they are all imported first.
+            self.app.loader.init_worker()
+            self.app.loader.include(str_to_list(options.get("include")) or [])
+            find_user_app()
             super().__init__(*args, **options)
-            self.redis_info = _wait_for_redis()
+            self.redis_info = _wait_for_redis(self.app.conf)
         except FlowqError as error:
             sys.exit(f"flowq: {error}")
         defer_to_user_app()
@@ -90,16 +80,15 @@ class Worker(worker.Worker):
         gc.freeze()
         gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
 
-    def _size_asyncio_pool(self, options: dict[str, Any]) -> None:
-        if options.get("autoscale"):
-            raise InvalidInput("--autoscale needs -P prefork. The asyncio pool grows by itself.")
-        if options.get("concurrency") in (None, 0, "auto"):
-            options["concurrency"] = DEFAULT_CONCURRENCY
-        options["prefetch_multiplier"] = 1
+    def setup_defaults(self, **options: Any) -> None:
+        super().setup_defaults(**worker_options(self.app.conf, options))
+        limit_steps(self)
 
-    def setup_includes(self, includes: list[str] | None) -> None:
-        self.app.loader.include(includes or [])
-        super().setup_includes(includes)
+    def setup_queues(self, include: Any, exclude: Any = None) -> None:
+        # Steps use this queue whatever `task_default_queue` and `task_queues` say.
+        if DEFAULT_QUEUE not in self.app.amqp.queues:
+            self.app.amqp.queues.select_add(DEFAULT_QUEUE)
+        super().setup_queues(include, exclude)
 
     def _workflow_names(self) -> list[str]:
         return [
@@ -121,20 +110,26 @@ class Worker(worker.Worker):
             )
 
     def install_platform_tweaks(self, _: Any) -> None:
+        forks.protect()
         super().install_platform_tweaks(self)
         begin_shutdown: Any = signal.getsignal(signal.SIGTERM)
+        grace = self.app.conf.worker_soft_shutdown_timeout
 
-        def drain(*arguments: Any) -> None:
-            for number in (signal.SIGTERM, signal.SIGINT):
-                signal.signal(number, self._quit_now)
-            begin_shutdown(*arguments)
+        def drain(number: int, frame: Any) -> None:
+            for each in (signal.SIGTERM, signal.SIGINT, signal.SIGQUIT):
+                signal.signal(each, self._quit_now)
+            if number == signal.SIGQUIT:
+                timer = threading.Timer(grace, os.kill, (os.getpid(), signal.SIGQUIT))
+                timer.daemon = True
+                timer.start()
+            begin_shutdown(number, frame)
             os.write(2, b"Finishing the steps in flight. Signal again to hand them back at once.\n")
             if self.app.step_worker:
                 self.app.step_worker.stop_taking()
 
         signal.signal(signal.SIGTERM, drain)
         signal.signal(signal.SIGINT, drain)
-        signal.signal(signal.SIGQUIT, self._quit_now)
+        signal.signal(signal.SIGQUIT, drain if grace else self._quit_now)
 
     def _quit_now(self, *_: Any) -> None:
         if self.app.step_worker:

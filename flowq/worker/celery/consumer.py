@@ -10,8 +10,10 @@ import redis
 from celery.app import amqp
 from celery.worker import consumer
 
+from flowq.worker.celery import control as _registers_the_commands  # noqa: F401
+from flowq.worker.celery import outages
 from flowq.worker.celery.prefork_pool import PreforkPool
-from flowq.worker.celery.request import Request
+from flowq.worker.celery.request import Request, leasing
 from flowq.worker.celery.step_worker import StepWorker
 
 _MOST_PREFETCH = 0xFFFF
@@ -22,6 +24,10 @@ class TaskConsumer(kombu.Consumer):
     app: Any = None
 
     def consume(self, no_ack: bool | None = None) -> None:
+        for queue in self.queues:
+            # Only other names for a list need declaring, and a full Redis would refuse it.
+            if queue.bindings or {queue.exchange.name, queue.routing_key} != {queue.name}:
+                queue.declare()
         self.app.step_worker.steps.serve([queue.name for queue in self.queues])
 
     def cancel_by_queue(self, queue: Any) -> None:
@@ -42,7 +48,6 @@ class AMQP(amqp.AMQP):
             return super().TaskConsumer(channel, queues, accept, **options)
         queues = queues or list(self.queues.consume_from.values())
         accept = accept or self.app.conf.accept_content
-        # Nothing is declared: a list needs no declaring, and a full Redis would refuse it.
         created = TaskConsumer(channel, accept=accept, queues=queues, auto_declare=False, **options)
         created.app = self.app
         return created
@@ -50,9 +55,14 @@ class AMQP(amqp.AMQP):
 
 class Consumer(consumer.Consumer):
     def start(self) -> None:
-        self.app.Task.Request = Request
+        outages.on_consumer_thread.set(True)
         self.app.step_worker = StepWorker(self)
         super().start()
+
+    def update_strategies(self) -> None:
+        for task in self.app.tasks.values():
+            task.Request = leasing(task.Request)
+        super().update_strategies()
 
     def call_soon_ack(self, settle: Callable[..., None], *args: Any, **options: Any) -> None:
         """Acknowledge at once. Celery would wait for its loop, which has stopped during a drain."""

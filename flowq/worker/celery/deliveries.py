@@ -10,7 +10,9 @@ from celery.exceptions import WorkerLostError
 from kombu.message import Message
 
 from flowq.store.fleet import Outcome
+from flowq.store.records import Ticket
 from flowq.worker.call_queue import CallQueue
+from flowq.worker.intake import TICKET
 
 logger = logging.getLogger("flowq.worker")
 
@@ -21,8 +23,11 @@ class AckChannel:
     no_ack_consumers = ()
     request: Any = None
     has_crashed = False
+    cause: BaseException | None = None
+    """Why a step's task failed, unless its process died."""
 
-    def __init__(self, settle: Callable[[Outcome], None]) -> None:
+    def __init__(self, ticket: Ticket | None, settle: Callable[[Outcome], None]) -> None:
+        self.ticket = ticket
         self.settle = settle
 
     def basic_ack(self, delivery_tag: str, multiple: bool = False) -> None:
@@ -36,10 +41,14 @@ class Deliveries:
     """The messages that Celery's consumer has been given and has not yet acknowledged."""
 
     def __init__(
-        self, consumer: Any, release: Callable[[bytes, Outcome, Callable[[], None]], object]
+        self,
+        consumer: Any,
+        release: Callable[[bytes, Outcome, Callable[[], None]], object],
+        fail_step: Callable[[Ticket, BaseException], None],
     ) -> None:
         self._consumer = consumer
         self._release = release
+        self._fail_step = fail_step
         self.calls = CallQueue(consumer.hub.call_soon)
         """What is added here runs on Celery's thread."""
         self._channels: dict[bytes, AckChannel] = {}
@@ -49,7 +58,9 @@ class Deliveries:
         return len(self._channels)
 
     def deliver(self, token: bytes, envelope: dict[str, Any], extra: dict[str, Any]) -> None:
-        channel = self._channels[token] = AckChannel(partial(self._settle, token))
+        channel = self._channels[token] = AckChannel(
+            extra.get(TICKET), partial(self._settle, token)
+        )
         if self.is_closed:
             channel.settle("returned")
             return
@@ -62,12 +73,16 @@ class Deliveries:
             consumer.task_consumer.on_message(message)
         except Exception as error:
             logger.error("Cannot read a message: %s.", type(error).__name__)
+            channel.cause = error
             channel.settle("unreadable")
 
     def _settle(self, token: bytes, outcome: Outcome) -> None:
         if channel := self._channels.pop(token, None):
             request, channel.request = channel.request, None
-            self._release(token, outcome, partial(self.calls.add, _fail_result, request))
+            if channel.ticket and channel.cause is not None:
+                self._fail_step(channel.ticket, channel.cause)
+            else:
+                self._release(token, outcome, partial(self.calls.add, _fail_result, request))
 
     def give_back(self, has_begun: Callable[[Any], bool]) -> None:
         """Requeue what has not begun. Celery forgets it when it loses its connection."""
@@ -87,11 +102,16 @@ def _fail_result(request: Any) -> None:
 def _read(
     envelope: dict[str, Any], extra: dict[str, Any], channel: AckChannel, accept: Any
 ) -> Message:
-    properties, body = envelope["properties"], envelope["body"]
+    properties, body, content_type = (envelope[k] for k in ("properties", "body", "content-type"))
+    if channel.ticket:
+        # A step has no arguments. With nothing to decode, `accept_content` cannot refuse it.
+        body, content_type = ((), {}, {}), None
+    elif properties.get("body_encoding") == "base64":
+        body = base64.b64decode(body)
     message = Message(
-        base64.b64decode(body) if properties.get("body_encoding") == "base64" else body,
+        body,
         delivery_tag=properties["delivery_tag"],
-        content_type=envelope["content-type"],
+        content_type=content_type,
         content_encoding=envelope["content-encoding"],
         delivery_info=properties.get("delivery_info"),
         properties=properties,

@@ -13,9 +13,11 @@ from opentelemetry.instrumentation.utils import suppress_instrumentation
 from flowq.errors import Unavailable
 from flowq.telemetry import celery_spans
 from flowq.threads import next_in
+from flowq.worker.celery import refusals
 from flowq.worker.celery.app import app
 from flowq.worker.celery.asyncio_pool import DEFAULT_CONCURRENCY, AsyncioPool
 from flowq.worker.celery.command import check_redis
+from flowq.worker.celery.options import limit_steps
 
 
 def _shut_down() -> None:
@@ -24,6 +26,7 @@ def _shut_down() -> None:
 
 @contextmanager
 def embedded_worker() -> Iterator[None]:
+    refusals.refuse([*refusals.unfit_settings(refusals.Configuration(app.conf))])
     has_started: SimpleQueue[bool] = SimpleQueue()
     set_event_loop(None)  # kombu keeps one hub per process, and an earlier worker's is closed
     controller = WorkController(
@@ -37,6 +40,7 @@ def embedded_worker() -> Iterator[None]:
         without_heartbeat=True,
         ready_callback=lambda _: has_started.put(True),
     )
+    limit_steps(controller)
     controller.redis_info = check_redis()
     celery_spans.spare_steps()
 

@@ -17,8 +17,9 @@ class Loader(AppLoader):
         if settings.current().private:
             return super().import_default_modules()
         with collecting() as found:
-            imported = super().import_default_modules()
             import_workflows(configured_modules())
+            # Second, since `workers/` may set `imports` or call `autodiscover_tasks()`.
+            imported = super().import_default_modules()
         self.catalog = Catalog(found)
         return imported
 

@@ -26,13 +26,16 @@ class PreforkPool(TaskPool):
     def on_start(self) -> None:
         signals.worker_process_init.connect(_start_child)
         signals.worker_process_shutdown.connect(child.finish)
-        # By itself Celery takes 10 to 15 s to report the task of a child that has died.
-        self.options["lost_worker_timeout"] = _LOOK_SECONDS
+        # The pool raises a soft limit from a signal, which would reach a step's loop and not its
+        # handler. So it is passed with each ordinary task, and the engine enforces it for steps.
+        self._soft_time_limit = self.options.pop("soft_timeout")
+        self._does_debug = False  # Celery would log each task's arguments, payloads included.
         super().on_start()
         self.flush = self._drop_unsent
 
     def apply_async(self, target: Any, args: Any = None, kwargs: Any = None, **options: Any) -> Any:
         if (ticket := args[2].get(TICKET)) is None:
+            options["soft_timeout"] = options["soft_timeout"] or self._soft_time_limit
             return super().apply_async(target, args, kwargs, **options)
         on_result = options.pop("callback")
 

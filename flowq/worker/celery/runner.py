@@ -2,20 +2,21 @@
 
 import asyncio
 import contextvars
-import logging
 import os
 import time
 from collections.abc import Callable, Coroutine
 from functools import partial
 from typing import Any
 
-from celery.worker import control, state
+from celery.exceptions import TaskRevokedError
+from celery.worker import state
 
+from flowq.engine.runtime import Runtime
 from flowq.store.records import Ticket
+from flowq.worker.celery.refusals import STEP_TASKS
 from flowq.worker.greenlets import Greenlets
 from flowq.worker.intake import TICKET
-
-logger = logging.getLogger("flowq.worker")
+from flowq.worker.step_failure import fail_step
 
 _DRAIN_LOOK_SECONDS = 0.1
 
@@ -30,22 +31,26 @@ class Runner:
         self,
         app: Any,
         hostname: str,
-        loop: asyncio.AbstractEventLoop,
+        runtime: Runtime,
         on_end: Callable[[Ticket], None],
     ) -> None:
-        self._tasks = {name: app.tasks[name] for name in ("flowq.execute", "flowq.dispatch")}
+        self._tasks = {name: app.tasks[name] for name in STEP_TASKS}
         self._hostname = hostname
         self._on_end = on_end
-        self._loop = loop
+        self._runtime = runtime
+        self._loop = runtime.loop
         self.greenlets = Greenlets()
         self._jobs: dict[asyncio.Task[None], Ticket | None] = {}
         self._direct: dict[str, tuple[dict[str, Any], float]] = {}
 
-    def launch(self, job: Callable[[], Coroutine[Any, Any, None]], ticket: Ticket | None) -> None:
-        """Run something that the pool was given."""
+    def launch(
+        self, job: Callable[[], Coroutine[Any, Any, None]], ticket: Ticket | None
+    ) -> asyncio.Task[None]:
+        """Run something that a drain must wait for."""
         task = self._loop.create_task(job(), context=contextvars.Context())
         self._jobs[task] = ticket
         task.add_done_callback(self._jobs.pop)
+        return task
 
     def start_step(self, ticket: Ticket, message: dict[str, Any]) -> None:
         """Go straight to the tracer, past the consumer's thread and its bookkeeping."""
@@ -67,12 +72,41 @@ class Runner:
         self._direct[task_id] = request, time.time()
         state.total_count[name] += 1
         state.all_total_count[0] += 1
+        trace = partial(self._tasks[name].__trace__, task_id, (), {}, request)
         try:
-            await self.greenlets.run(partial(self._tasks[name].__trace__, task_id, (), {}, request))
+            failure = (await self.greenlets.run(trace)).info
+            cause = failure and failure.retval
+        except BaseException as error:
+            if self._runtime.is_closing:
+                raise
+            cause = error
         finally:
             self._direct.pop(task_id, None)
             del self._jobs[asyncio.current_task(self._loop)]  # type: ignore[arg-type]
+        if cause is None or ticket.settled:
             self._on_end(ticket)
+        else:
+            self.fail(ticket, cause)
+
+    def fail(self, ticket: Ticket, cause: BaseException) -> None:
+        """Fail a step whose task has failed or was revoked, and stop its handler if that runs."""
+        running = [job for job, held in self._jobs.items() if held is ticket]
+
+        async def fail() -> None:
+            may_retry = not isinstance(cause, TaskRevokedError)
+            try:
+                if await fail_step(self._runtime, ticket, cause, retry=may_retry):
+                    for job in running:
+                        job.cancel()
+            finally:
+                self._on_end(ticket)
+
+        self.launch(fail, ticket)
+
+    def ticket_of(self, task_id: str) -> Ticket | None:
+        """The ticket of a running step that Celery's consumer has not seen."""
+        running = self._direct.get(task_id)
+        return running[0][TICKET] if running else None
 
     async def drain(self) -> None:
         """Wait for every job, except handlers that their steps have gone on without."""
@@ -99,16 +133,3 @@ class Runner:
             }
             for request, began in list(self._direct.values())
         ]
-
-
-_celerys_active = control.active
-
-
-@control.inspect_command(alias="dump_active")
-def active(panel: Any, **options: Any) -> list[dict[str, Any]]:
-    """List of tasks currently being executed."""
-    step_worker = getattr(panel.app, "step_worker", None)
-    return [
-        *_celerys_active(panel, **options),
-        *(step_worker.runner.active() if step_worker else ()),
-    ]

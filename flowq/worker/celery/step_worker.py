@@ -32,7 +32,9 @@ class StepWorker:
         # Under prefork this process only routes, and the children run the handlers.
         self._runs_handlers = not isinstance(pool, PreforkPool)
         self._for_loop = CallQueue(self._wake_loop)
-        self.deliveries = Deliveries(consumer, partial(self._for_loop.add, self._release))
+        self.deliveries = Deliveries(
+            consumer, partial(self._for_loop.add, self._release), self.fail_step
+        )
         self._prefetch = Prefetch(lambda: pool.num_processes, self.deliveries.outstanding)
         self.steps = StepLoop(
             consumer.hostname,
@@ -42,8 +44,10 @@ class StepWorker:
             task_lists=task_lists,
             redis_uptime=float(consumer.controller.redis_info.get("uptime_in_seconds", math.inf)),
         )
-        self.runner = Runner(app, consumer.hostname, self.steps.loop, self.steps.intake.step_ended)
-        if not self._runs_handlers:
+        self.runner = Runner(
+            app, consumer.hostname, self.steps.runtime, self.steps.intake.step_ended
+        )
+        if not self._runs_handlers and not app.conf.worker_disable_prefetch:
             self.steps.intake.ahead = self._prefetch.ahead
 
     def _wake_loop(self, then: Callable[[], None]) -> None:
@@ -55,6 +59,9 @@ class StepWorker:
     def commit_for_child(self, ticket: Ticket, commit: Commit) -> None:
         """The commit ends the lease, so the ack that Celery sends after it changes nothing."""
         self._for_loop.add(self.steps.runtime.store.steps.send_commit, ticket, commit)
+
+    def fail_step(self, ticket: Ticket, cause: BaseException) -> None:
+        self._for_loop.add(self.runner.fail, ticket, cause)
 
     def _release(self, *what: Any) -> None:
         self._prefetch.task_ended()

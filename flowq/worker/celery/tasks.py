@@ -1,6 +1,7 @@
 """The two tasks that steps run as, and the one that submits a run."""
 
 import base64
+import hashlib
 from collections.abc import Callable, Coroutine
 from functools import cached_property
 from typing import Any
@@ -46,13 +47,23 @@ def _trace_context(request: Any) -> Any:
 celery_spans.context_of_step = _trace_context
 
 
+class _NoResults(DisabledBackend):
+    supports_result_compression = True  # Otherwise Celery warns that it ignores that setting.
+
+
 class _StepTask(Task):
+    """The settings and annotations for ordinary tasks, such as an early ack, leave steps alone."""
+
     ignore_result = acks_late = reject_on_worker_lost = True
-    Request = "flowq.worker.celery.request:Request"
+    from_config = ()
+
+    @classmethod
+    def annotate(cls) -> None:
+        pass
 
     @cached_property
     def backend(self) -> Any:
-        return DisabledBackend(app)
+        return _NoResults(app)
 
 
 @app.task(name="flowq.execute", base=_StepTask, bind=True, shared=False)
@@ -80,13 +91,20 @@ def submit_task(task: Any, *result: Any, workflow: list[Any], payload: str | Non
     return str(found.submit(message, run_id=task.request.id).id)
 
 
+class _Payload(str):
+    """Celery logs a signature, and names an entry of beat's schedule, by its `repr`."""
+
+    def __repr__(self) -> str:
+        return f"<message {hashlib.blake2b(self.encode(), digest_size=6).hexdigest()}>"
+
+
 def submission_signature(graph: Graph, payload: bytes | None = None) -> Any:
-    if settings.current().private:
+    if settings.current().private or app.conf.task_always_eager:
         catalog.pinned[graph.instance] = graph
     else:
         catalog.check_unrivalled(graph)
     arguments = {
         "workflow": [graph.name, graph.version, graph.instance],
-        "payload": payload and base64.b64encode(payload).decode(),
+        "payload": payload and _Payload(base64.b64encode(payload).decode()),
     }
     return submit_task.signature(kwargs=arguments, argsrepr="()", kwargsrepr=graph.id)

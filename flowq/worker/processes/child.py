@@ -41,6 +41,8 @@ async def _start(catalog: Catalog, thread_scope: ThreadScope) -> Runtime:
     ensure_telemetry()
     # billiard turns SIGTERM into SystemExit, which would look like the handler's own failure.
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    # It also ignores SIGINT, and the programs that a handler runs would inherit that.
+    signal.signal(signal.SIGINT, lambda *_: None)
     return start_runtime(catalog, thread_scope, is_shared=False)[0]
 
 

@@ -13,6 +13,7 @@ from flowq.graph import catalog
 from flowq.telemetry import celery_spans, relay
 from flowq.telemetry.setup import ensure_telemetry
 from flowq.threads import in_thread
+from flowq.worker.processes import forks
 from flowq.worker.processes.child import finish
 
 _MOST_CHILDREN = 8
@@ -92,6 +93,7 @@ def serve(
         fleet, sys.path[:], modules, log_level, invitation = pipe.recv()
         settings.use(fleet)
         load([name for name in modules if name != "__main__"], log_level)
+        forks.protect()
         ensure_telemetry()
         relay.accept(invitation)
         celery_spans.spare_steps()

@@ -7,6 +7,8 @@ from collections.abc import Callable
 
 from opentelemetry import context
 
+from flowq.worker.processes import forks
+
 _WINDOW_SECONDS = 0.02
 _MOST_AHEAD = 64
 _BATCH_SECONDS = 0.003
@@ -40,3 +42,5 @@ def prepare_child() -> None:
     os.setpgid(0, 0)
     # The child was forked from a thread in which instrumentation is suppressed.
     context.attach(context.Context())
+    forks.protect()
+    forks.allow_children()
