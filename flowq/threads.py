@@ -1,14 +1,23 @@
-"""Crossing between blocking code and event loops. Every thread here is a daemon."""
+"""Crossing between blocking code and event loops.
+
+Every thread here is a daemon, and a real thread even after gevent's `patch_all()`. In a greenlet, a
+loop would block all the others, and they would all see it as their own running loop.
+"""
 
 import asyncio
 import atexit
 import contextvars
 import ctypes
+import importlib
 import os
+import sys
 import threading
+from _queue import SimpleQueue  # gevent replaces the one in `queue`
 from collections.abc import Awaitable, Callable
-from queue import Empty, SimpleQueue
-from typing import Any, TypeVar
+from contextlib import suppress
+from functools import partial
+from queue import Empty
+from typing import Any, Generic, TypeVar
 
 import uvloop
 
@@ -18,17 +27,62 @@ _IDLE_THREAD_SECONDS = 30
 _INTERRUPT_SECONDS = 0.25
 
 
-def next_in(queue: SimpleQueue[T]) -> T:
-    """`queue.get()`, except that Ctrl-C and `throw_into` always end the wait.
+def _gevent() -> Any:
+    """The gevent package, if it has turned this process's threads into greenlets."""
+    monkey = sys.modules.get("gevent.monkey")
+    return sys.modules["gevent"] if monkey and monkey.is_module_patched("threading") else None
 
-    Python acts on them only between bytecodes. An endless wait sleeps through a signal that comes
-    just before it, or that the kernel gives to another thread.
-    """
-    while True:
-        try:
-            return queue.get(timeout=_INTERRUPT_SECONDS)
-        except Empty:
-            continue
+
+class Mailbox(Generic[T]):
+    """Takes values from any thread to the thread, or the greenlet, that made it."""
+
+    def __init__(self) -> None:
+        self.put: Callable[[T], object]
+        if gevent := _gevent():
+            self._queue = importlib.import_module("gevent.queue").Queue()
+            self.put = partial(gevent.get_hub().loop.run_callback_threadsafe, self._queue.put)
+        else:
+            self._queue = SimpleQueue()
+            self.put = self._queue.put
+
+    def get(self) -> T:
+        """Wait for a value. Ctrl-C and `throw_into` always end the wait.
+
+        Python acts on them only between bytecodes. An endless wait sleeps through a signal that
+        comes just before it, or that the kernel gives to another thread.
+        """
+        while True:
+            try:
+                return self._queue.get(timeout=_INTERRUPT_SECONDS)  # type: ignore[no-any-return]
+            except Empty:
+                continue
+
+
+class Thread:
+    """A real thread, which starts at once."""
+
+    def __init__(self, name: str, target: Callable[[], object]) -> None:
+        self._thread: threading.Thread | None = None
+        self._ended: SimpleQueue[None] = SimpleQueue()
+
+        def run() -> None:
+            try:
+                target()
+            finally:
+                self._ended.put(None)
+
+        if gevent := _gevent():
+            gevent.monkey.get_original("_thread", "start_new_thread")(run, ())
+        else:
+            self._thread = threading.Thread(target=run, name=name, daemon=True)
+            self._thread.start()
+
+    def join(self, timeout: float | None = None) -> None:
+        if self._thread:
+            self._thread.join(timeout)
+        else:
+            with suppress(Empty):
+                self._ended.get(timeout=timeout)
 
 
 def run_despite_exits(loop: asyncio.AbstractEventLoop) -> None:
@@ -45,8 +99,7 @@ class LoopThread:
 
     def __init__(self, name: str) -> None:
         self.loop: asyncio.AbstractEventLoop = uvloop.new_event_loop()
-        self._thread = threading.Thread(target=self._run, name=name, daemon=True)
-        self._thread.start()
+        self._thread = Thread(name, self._run)
 
     def _run(self) -> None:
         run_despite_exits(self.loop)
@@ -60,7 +113,7 @@ class LoopThread:
 
     def wait(self, work: Awaitable[T]) -> T:
         """Run a coroutine on the loop, in the caller's context, and block until it is done."""
-        done: SimpleQueue[tuple[Any, BaseException | None]] = SimpleQueue()
+        done: Mailbox[tuple[Any, BaseException | None]] = Mailbox()
         running: list[asyncio.Task[None]] = []
 
         async def report() -> None:
@@ -77,7 +130,7 @@ class LoopThread:
 
         try:
             self.loop.call_soon_threadsafe(lambda: running.append(self.loop.create_task(report())))
-            result, error = next_in(done)
+            result, error = done.get()
         except BaseException:
             self.loop.call_soon_threadsafe(cancel)
             raise
@@ -104,7 +157,7 @@ class ThreadPool:
             if self._idle:
                 self._idle -= 1
             else:
-                threading.Thread(target=self._serve, name="flowq-thread", daemon=True).start()
+                Thread("flowq-thread", self._serve)
         self._jobs.put(job)
 
     def _serve(self) -> None:
@@ -181,15 +234,16 @@ def _freeze_background() -> None:
     global _background
     if _background is None:
         return
-    frozen = threading.Event()
+    frozen: SimpleQueue[None] = SimpleQueue()
 
     def freeze() -> None:
-        frozen.set()
-        threading.Event().wait()
+        frozen.put(None)
+        SimpleQueue().get()
 
     loop, _background = _background.loop, None  # a later exit handler gets a new one
     loop.call_soon_threadsafe(freeze)
-    frozen.wait(1)
+    with suppress(Empty):
+        frozen.get(timeout=1)
 
 
 def _start_afresh() -> None:

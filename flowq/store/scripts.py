@@ -159,7 +159,7 @@ class Batcher:
             results, notices = [error] * len(batch), []
         answers = []
         for (_, receiver), result in zip(batch, results, strict=True):
-            if isinstance(receiver, asyncio.Future):
+            if asyncio.isfuture(receiver):
                 answers.append((receiver, result))
             else:
                 receiver(result)

@@ -1,9 +1,7 @@
 """The worker that `flowq.local()` runs in a thread of the user's process."""
 
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from queue import SimpleQueue
 
 from celery.exceptions import WorkerShutdown
 from celery.worker import WorkController
@@ -12,7 +10,7 @@ from opentelemetry.instrumentation.utils import suppress_instrumentation
 
 from flowq.errors import Unavailable
 from flowq.telemetry import celery_spans
-from flowq.threads import next_in
+from flowq.threads import Mailbox, Thread
 from flowq.worker.celery import refusals
 from flowq.worker.celery.app import app
 from flowq.worker.celery.asyncio_pool import DEFAULT_CONCURRENCY, AsyncioPool
@@ -27,7 +25,7 @@ def _shut_down() -> None:
 @contextmanager
 def embedded_worker() -> Iterator[None]:
     refusals.refuse([*refusals.unfit_settings(refusals.Configuration(app.conf))])
-    has_started: SimpleQueue[bool] = SimpleQueue()
+    has_started: Mailbox[bool] = Mailbox()
     set_event_loop(None)  # kombu keeps one hub per process, and an earlier worker's is closed
     controller = WorkController(
         app=app,
@@ -35,6 +33,7 @@ def embedded_worker() -> Iterator[None]:
         pool=AsyncioPool,
         concurrency=DEFAULT_CONCURRENCY,
         prefetch_multiplier=1,
+        use_eventloop=True,
         without_mingle=True,
         without_gossip=True,
         without_heartbeat=True,
@@ -51,10 +50,9 @@ def embedded_worker() -> Iterator[None]:
         finally:
             has_started.put(False)
 
-    thread = threading.Thread(target=serve, name="flowq-celery", daemon=True)
-    thread.start()
+    thread = Thread("flowq-celery", serve)
     try:
-        if not next_in(has_started):
+        if not has_started.get():
             raise Unavailable("The local worker did not start. Celery has logged why.")
         yield
     finally:
