@@ -269,8 +269,13 @@ def test_a_registered_function_that_raises_is_reported():
     with pytest.raises(UnsupportedValue, match=r"message\[0\].*ZeroDivisionError"):
         encode([Odd()])
     register_type(Odd, encode=lambda odd: "a", decode=int)
+    with pytest.raises(UnsupportedValue, match="decode function raised ValueError"):
+        encode(Odd())
+    register_type(Odd, encode=lambda odd: "a", decode=lambda text: Odd())
+    payload = encode(Odd())
+    register_type(Odd, encode=lambda odd: 1, decode=int)
     with pytest.raises(UnreadableValue, match="Odd raised ValueError"):
-        decode(encode(Odd()))
+        decode(payload)
     with pytest.raises(InvalidInput, match="carried already"):
         register_type(tuple, encode=list, decode=tuple)
 

@@ -1,7 +1,7 @@
 """Values to msgpack and back: what is sent arrives equal and of the same type, or is refused.
 
-`format` describes the format. `standard` and `records` take values apart and rebuild them, `kinds`
-says which applies to a class, and `classes` finds a class again in another process.
+`format` describes the format. `standard`, `records` and `libraries` take values apart and rebuild
+them, `kinds` says which applies to a class, and `classes` finds a class again in another process.
 """
 
 from flowq.values.codec.declared import check_type

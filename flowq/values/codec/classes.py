@@ -1,6 +1,7 @@
 """Names a class so that another process can find it among those that it has loaded.
 
-Nothing here imports a module or reads an attribute in a way that could run code.
+Nothing here reads an attribute in a way that could run code, or imports a module other than those
+that `libraries` lists.
 """
 
 import os
@@ -13,6 +14,8 @@ from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from flowq.errors import UnreadableValue
+from flowq.values.codec import libraries
+from flowq.values.codec.standard import unfrozen
 
 _SCRIPTS = ("__main__", "__mp_main__")
 # How much of a script's path is sent: enough for its name under a namespace package.
@@ -32,7 +35,7 @@ class ClassName(NamedTuple):
 
 
 def name_class(cls: type) -> ClassName:
-    token = None
+    cls, token = unfrozen(cls), None
     if _look_up(cls.__module__, cls.__qualname__) is not cls:
         token = _tokens.setdefault(cls, os.urandom(8))
         _by_token[token] = cls
@@ -53,6 +56,8 @@ def find_class(name: ClassName) -> type:
     for module in _module_candidates(name):
         if (found := _look_up(module, name.qualname)) is not None:
             return found
+    if libraries.load(name.module) and (found := _look_up(name.module, name.qualname)):
+        return found
     modules = set(_module_candidates(name))
     namesakes = [
         cls
@@ -115,7 +120,7 @@ def _look_up(module: str, qualname: str) -> type | None:
             found = vars(found).get(part)
         else:
             return None
-    return found if issubclass(type(found), type) else None
+    return unfrozen(found) if issubclass(type(found), type) else None
 
 
 def _script_name() -> str:

@@ -7,7 +7,7 @@ from typing import Any
 from flowq.errors import UnsupportedValue
 from flowq.values.codec.classes import subclasses
 from flowq.values.codec.format import MAX_DEPTH, NATIVE, Tag
-from flowq.values.codec.kinds import kind_of, not_carried
+from flowq.values.codec.kinds import is_secret, kind_of, not_carried
 from flowq.values.hints import (
     alternatives,
     field_types,
@@ -53,7 +53,7 @@ def _member_problem(member: Any, field: str, seen: list[Any]) -> str | None:
         return next(filter(None, (_problem(hint, path, seen) for path, hint in inside)), None)
     if not (kind or cls in NATIVE or _may_stand_for_carried(cls)):
         return _refusal(cls, field)
-    if cls.__module__ in ("builtins", "collections", "collections.abc"):
+    if cls.__module__ in ("builtins", "collections", "collections.abc") or is_secret(cls):
         return next(filter(None, (_problem(arg, field, seen) for arg in args)), None)
     return None
 
@@ -64,7 +64,7 @@ def _may_stand_for_carried(cls: type) -> bool:
         or inspect.isabstract(cls)
         or any(base.__module__ == "abc" for base in cls.__bases__)
         # EmailStr, AwareDatetime and their like only validate: the values are of other classes.
-        or (hasattr(cls, "__get_pydantic_core_schema__") and not hasattr(cls, "get_secret_value"))
+        or hasattr(cls, "__get_pydantic_core_schema__")
         or any(map(kind_of, subclasses(cls)))
     )
 

@@ -1,28 +1,61 @@
 """Bytes to values."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
 from flowq.errors import UnreadableValue
-from flowq.values.codec.annotations import Node, find_or_placeholder, from_node
-from flowq.values.codec.format import UNSET, Build, Kind, Tag, corrupt, unpack
+from flowq.values.codec import buffers, libraries, tables
+from flowq.values.codec.annotations import Node, from_node
+from flowq.values.codec.format import (
+    HIDDEN,
+    MASK,
+    UNSET,
+    Build,
+    Columns,
+    Kind,
+    Tag,
+    corrupt,
+    unpack,
+)
 from flowq.values.codec.kinds import kind_of
 from flowq.values.codec.standard import STANDARD
 
 
 class _Marker:
-    __slots__ = ("build",)
+    __slots__ = ("build", "build_all")
 
-    def __init__(self, build: Build) -> None:
+    def __init__(
+        self, build: Build, build_all: Callable[[Columns], list[Any] | None] | None = None
+    ) -> None:
         self.build = build
+        self.build_all = build_all
 
 
 class _NotNative(Exception):
     pass
 
 
-_STANDARD_MARKERS = {(int(kind.tag), b""): _Marker(kind.builder(())) for kind in STANDARD.values()}
+@lru_cache(maxsize=4096)
+def _marker_for(kind: Kind, stored: tuple[str, ...] = ()) -> _Marker:
+    return _Marker(kind.builder(stored), kind.build_all if stored == kind.fields else None)
+
+
+def _build_table(parts: list[Any]) -> list[Any]:
+    marker, *columns = parts
+    tables.check_columns(columns)
+    built = marker.build_all and marker.build_all(columns)
+    return built or list(map(marker.build, zip(*columns, strict=True)))
+
+
+_BUFFER = int(Tag.BUFFER)
+_TABLE = _Marker(_build_table)
+_STANDARD_MARKERS = {
+    **{(int(kind.tag), b""): _marker_for(kind) for kind in STANDARD.values()},
+    **{(int(tag), b""): _Marker(build) for tag, build in tables.BUILDERS.items()},
+    (int(Tag.TABLE), b""): _TABLE,
+}
 
 
 def decode(payload: bytes, *, outline: bool = False) -> Any:
@@ -32,7 +65,8 @@ def decode(payload: bytes, *, outline: bool = False) -> Any:
     """
     try:
         try:
-            return unpack(payload, ext_hook=_stop)
+            if payload[:1] != buffers.FIRST_BYTE:
+                return unpack(payload, ext_hook=_stop)
         except _NotNative:
             pass
         return _decode_marked(payload, _outline_marker if outline else _class_marker)
@@ -50,9 +84,12 @@ def _decode_marked(payload: bytes, class_marker: Callable[[int, bytes], _Marker]
     # Classes are looked up again for each payload, since a module can be reloaded.
     markers: dict[tuple[int, bytes], _Marker] = {}
     unused = 0
+    document, take = buffers.separate(payload)
 
-    def on_marker(code: int, data: bytes) -> _Marker:
+    def on_marker(code: int, data: bytes) -> _Marker | memoryview:
         nonlocal unused
+        if code == _BUFFER:
+            return take(data)
         unused += 1
         key = code, data
         if (marker := _STANDARD_MARKERS.get(key) or markers.get(key)) is None:
@@ -62,18 +99,20 @@ def _decode_marked(payload: bytes, class_marker: Callable[[int, bytes], _Marker]
     def on_array(items: list[Any]) -> Any:
         nonlocal unused
         if items and type(items[0]) is _Marker:
-            unused -= 1
+            unused -= 2 if items[0] is _TABLE else 1
             return items[0].build(items[1:])
         return items
 
-    value = unpack(payload, ext_hook=on_marker, list_hook=on_array)
+    value = unpack(document, ext_hook=on_marker, list_hook=on_array)
     if unused:
         raise ValueError("a marker is out of place")
     return value
 
 
 def _class_marker(code: int, data: bytes) -> _Marker:
-    node, stored = _parse_marker(data)
+    if code == Tag.LIBRARY:
+        return _marker_for(libraries.kind_named(data.decode()))
+    node, stored, _ = _parse_marker(data)
     cls = from_node(node)
     kind = kind_of(cls)
     if kind is None or kind.tag != code:
@@ -92,24 +131,38 @@ class _Fields(dict[str, Any]):
 
 
 def _outline_marker(code: int, data: bytes) -> _Marker:
-    node, stored = _parse_marker(data)
+    if code == Tag.LIBRARY:
+        return _Marker(lambda parts: _outline_library_value(data.decode(), parts))
+    node, stored, hidden = _parse_marker(data)
     if code == Tag.ENUM:
         return _Marker(lambda parts: parts[0])
+    if code == Tag.SECRET:
+        return _Marker(lambda parts: MASK)
     if code in (Tag.REGISTERED, Tag.URL):
         # Only the class knows whether what it stores is a secret.
-        name = from_node(node, find_or_placeholder).__name__
+        name = node[2].rpartition(".")[2]
         return _Marker(lambda parts: f"<{name}>")
     return _Marker(
-        lambda parts: _Fields(f for f in zip(stored, parts, strict=False) if f[1] is not UNSET)
+        lambda parts: _Fields(
+            (name, HIDDEN if name in hidden else part)
+            for name, part in zip(stored, parts, strict=False)
+            if part is not UNSET
+        )
     )
 
 
-@lru_cache(maxsize=4096)
-def _parse_marker(data: bytes) -> tuple[Node, tuple[str, ...]]:
-    node, fields = unpack(data)
-    return node, tuple(fields)
+def _outline_library_value(name: str, parts: list[Any]) -> Any:
+    # The library may be missing, and may refuse an outline in the place of one of the parts.
+    with suppress(Exception):
+        return _marker_for(libraries.kind_named(name)).build(parts)
+    match parts:
+        case [int() | float() | str() as plain]:
+            return plain
+    return f"<{name}>"
 
 
 @lru_cache(maxsize=4096)
-def _marker_for(kind: Kind, stored: tuple[str, ...]) -> _Marker:
-    return _Marker(kind.builder(stored))
+def _parse_marker(data: bytes) -> tuple[Node, tuple[str, ...], tuple[str, ...]]:
+    """The class, its fields, and those of them that an outline hides."""
+    node, fields, *hidden = unpack(data)
+    return node, tuple(fields), tuple(*hidden)

@@ -6,14 +6,19 @@ value is first checked and lowered to native values and markers, and only then p
 
 import gc
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from operator import length_hint
 from typing import Any
 
 import msgpack
 
 from flowq.errors import UnsupportedValue
+from flowq.values.codec import buffers, tables
 from flowq.values.codec.annotations import to_node
+from flowq.values.codec.buffers import Buffer
+from flowq.values.codec.decoder import decode
+from flowq.values.codec.fidelity import check_unchanged
+from flowq.values.codec.fingerprint import digest
 from flowq.values.codec.format import (
     MAX_BYTES,
     MAX_DEPTH,
@@ -22,9 +27,11 @@ from flowq.values.codec.format import (
     Kind,
     Refusal,
     Tag,
+    TooLarge,
     pack,
 )
-from flowq.values.codec.kinds import kind_of, not_carried
+from flowq.values.codec.kinds import is_secret, kind_of, not_carried
+from flowq.values.codec.serializers import guarded_fields
 from flowq.values.codec.standard import index_step, key_step
 
 _FIXED_SIZE = SCALARS - {str, bytes}
@@ -35,10 +42,6 @@ _SCAN_FROM_ITEMS = 16
 _SCAN_UP_TO_ITEMS = 2_000_000
 _REMEMBER_FROM_BYTES = 512
 _PATH_STEPS = 12
-
-
-class _TooLarge(Exception):
-    pass
 
 
 class _Cycle(Refusal):
@@ -52,15 +55,36 @@ def encode(value: Any, what: str = "message") -> bytes:
         payload = pack(value)
     else:
         try:
-            payload = pack(_Lowering().lower(value, 1))
+            payload = _write(value)
         except Refusal as refusal:
             message = f"{what}{_path(refusal)} {refusal.reason}"
             raise UnsupportedValue(message) from refusal.__cause__
-        except _TooLarge:
+        except TooLarge:
             raise _too_large(what) from None
     if len(payload) > MAX_BYTES:
         raise _too_large(what)
     return payload
+
+
+def _write(value: Any) -> bytes:
+    walk = _Lowering()
+    try:
+        return walk.pack(walk.lower(value, 1))
+    except (Refusal, TooLarge):
+        if not walk.has_tables:
+            raise
+    # A column holds parts of many values, so only a walk without tables can name the one at fault.
+    walk = _Lowering(may_tabulate=False)
+    return walk.pack(walk.lower(value, 1))
+
+
+def _fingerprint(value: Any) -> bytes | None:
+    """The digest of a value that is carried. Its registered parts are not checked once more."""
+    walk = _Lowering(checks=False)
+    try:
+        return digest(walk.pack(walk.lower([value], 1)))
+    except (Refusal, TooLarge):
+        return None
 
 
 def _is_flat(value: dict[Any, Any]) -> bool:
@@ -97,27 +121,42 @@ def _native_size(container: Any) -> int | None:
 
 
 @lru_cache(maxsize=4096)
-def _marker(cls: type, tag: Tag, fields: tuple[str, ...]) -> Any:
-    return msgpack.ExtType(tag.value, pack([to_node(cls), fields]) if tag >= Tag.ENUM else b"")
+def _marker(cls: type, kind: Kind) -> Any:
+    data = kind.name.encode()
+    if kind.tag >= Tag.ENUM:
+        hidden = kind.fields if is_secret(cls) else guarded_fields(cls, kind.fields)
+        data = pack([to_node(cls), kind.fields, *([hidden] if hidden else [])])
+    return msgpack.ExtType(kind.tag.value, data)
 
 
 class _Lowering:
     """One walk over one value."""
 
-    __slots__ = ("done", "entered", "size")
+    __slots__ = ("checks", "done", "entered", "has_buffers", "has_tables", "may_tabulate", "size")
 
-    def __init__(self) -> None:
+    def __init__(self, *, may_tabulate: bool = True, checks: bool = True) -> None:
+        self.may_tabulate = may_tabulate
+        self.checks = checks
+        self.has_tables = self.has_buffers = False
         self.size = 0  # At most what the values walked so far will pack to.
         self.entered: set[int] = set()
-        # Large parts by id, so that one held many times is counted each time but walked once.
-        self.done: dict[int, tuple[Any, Any, int, int]] = {}
+        # Large parts by id and depth, so that one held many times is counted each time but walked
+        # once.
+        self.done: dict[tuple[int, int], tuple[Any, Any, int]] = {}
+
+    def pack(self, tree: Any) -> bytes:
+        return buffers.join(tree) if self.has_buffers else pack(tree)
 
     def lower(self, value: Any, depth: int) -> Any:
         cls: type = type(value)
         start = self.size
-        if self.done and (known := self.done.get(id(value))) and depth <= known[3]:
+        if self.done and (known := self.done.get((id(value), depth))):
             self.grow(known[2])
             return known[1]
+        if cls is Buffer:
+            self.has_buffers = True
+            self.grow(value.size)
+            return value
 
         kind: Kind | None = None
         parts: Any = value
@@ -133,13 +172,12 @@ class _Lowering:
             self.enter(value, depth, kind)
 
         size = len(parts)
-        if (
-            size >= _SCAN_FROM_ITEMS
-            and depth <= _SHALLOW
-            and (inside := _native_size(value if is_map else parts)) is not None
-        ):
+        is_long = size >= _SCAN_FROM_ITEMS and depth <= _SHALLOW
+        if is_long and (inside := _native_size(value if is_map else parts)) is not None:
             size += inside
             lowered = value if is_map else parts
+        elif is_long and cls is list and (table := self.arrange(value)):
+            size, lowered = 0, self.lower_table(table, type(value[0]), depth)
         else:
             try:
                 for part in parts:
@@ -150,6 +188,8 @@ class _Lowering:
                         part = self.lower(part, depth + 1)
                     lowered.append(part)
             except Refusal as refusal:
+                if kind is not None and kind.tag is Tag.SECRET:
+                    refusal.trail.clear()  # The keys inside a secret are part of it.
                 refusal.trail.append((value, _step(value, kind, parts, len(lowered))))
                 raise
             if is_map:
@@ -158,20 +198,32 @@ class _Lowering:
         self.grow(size)
         if kind is not None:
             if kind.tag in _UNORDERED:
-                lowered.sort(key=pack)  # A set's own order depends on its history.
-            marker = _marker(cls, kind.tag, kind.fields)
+                lowered.sort(key=self.pack)  # A set's own order depends on its history.
+            marker = _marker(cls, kind)
             self.size += len(marker.data)
             lowered = [marker, *lowered]
+            if kind.tag is Tag.REGISTERED and self.checks:
+                check_unchanged(value, partial(decode, self.pack(lowered)), _fingerprint)
         if depth > _SHALLOW:
             self.entered.discard(id(value))
         if self.size - start >= _REMEMBER_FROM_BYTES:
-            self.done[id(value)] = (value, lowered, self.size - start, depth)
+            self.done[id(value), depth] = (value, lowered, self.size - start)
         return lowered
+
+    def arrange(self, items: list[Any]) -> tables.Table | None:
+        self.has_tables = self.may_tabulate
+        return tables.arrange(items) if self.may_tabulate else None
+
+    def lower_table(self, table: tables.Table, cls: type, depth: int) -> list[Any]:
+        lowered = [msgpack.ExtType(table.tag.value, b"")]
+        if table.kind:
+            lowered.append(_marker(cls, table.kind))
+        return lowered + [self.lower(column, depth + table.levels) for column in table.columns]
 
     def grow(self, size: int) -> None:
         self.size += size
         if self.size > MAX_BYTES:
-            raise _TooLarge
+            raise TooLarge
 
     def enter(self, value: Any, depth: int, kind: Kind | None) -> None:
         if id(value) in self.entered:

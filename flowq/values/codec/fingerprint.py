@@ -1,9 +1,10 @@
 """A digest of a stored value that does not depend on the process that stored it."""
 
 from functools import lru_cache
-from hashlib import blake2b
+from hashlib import blake2b, sha256
 from typing import Any
 
+from flowq.values.codec import buffers
 from flowq.values.codec.annotations import identity
 from flowq.values.codec.format import Tag, corrupt, pack, unpack
 
@@ -13,11 +14,19 @@ _CONTAINERS = frozenset(bytes([first]) for first in (*range(0x80, 0xA0), *range(
 
 def digest(payload: bytes) -> bytes:
     """16 bytes, whatever the order of dicts and sets. It needs none of the value's classes."""
-    if payload[:1] not in _CONTAINERS:
+    if payload[:1] not in _CONTAINERS and payload[:1] != buffers.FIRST_BYTE:
         return blake2b(payload, digest_size=16).digest()
     try:
+        document, take = buffers.separate(payload)
+
+        def on_marker(code: int, data: bytes) -> tuple[int, bytes]:
+            if code == Tag.BUFFER:
+                # Processors have instructions for SHA-256, which tells on megabytes.
+                return code, sha256(take(data)).digest()
+            return _marker(code, data)
+
         hashed: tuple[bytes] = unpack(
-            payload, ext_hook=_marker, list_hook=_array, object_pairs_hook=_map
+            document, ext_hook=on_marker, list_hook=_array, object_pairs_hook=_map
         )
     except Exception as error:
         raise corrupt(error) from error
@@ -31,7 +40,9 @@ def _hash(form: bytes, items: list[Any]) -> tuple[bytes]:
 
 @lru_cache(maxsize=4096)
 def _marker(code: int, data: bytes) -> tuple[int, bytes]:
-    return code, data and pack(identity(unpack(data)))
+    if code < Tag.ENUM:
+        return code, data
+    return code, pack(identity(unpack(data)[:2]))
 
 
 def _map(pairs: Any) -> tuple[bytes]:
@@ -44,6 +55,6 @@ def _array(items: list[Any]) -> tuple[bytes]:
             return _map(zip(parts[::2], parts[1::2], strict=True))
         case [(Tag.SET | Tag.FROZENSET, _) as marker, *members]:
             items = [marker, *sorted(map(pack, members))]
-        case [(Tag.MODEL, _), *_]:
+        case [(Tag.MODEL, _), *_] | [(Tag.TABLE, _), (Tag.MODEL, _), *_]:
             items = items[:-1]  # Models are equal whichever of their fields were given.
     return _hash(b"array", items)

@@ -2,8 +2,12 @@
 
 None, bool, int, float, str, bytes, list and dict are themselves in msgpack. Any other value is an
 array, `[marker, *parts]`. The marker is a msgpack extension, which no user's value is written as,
-so no value can pass for one. Its code is a `Tag`. Its data is empty for a standard type, and
-`[class, field names]` for a user's class.
+so no value can pass for one. Its code is a `Tag`. Its data is empty for a standard type, a name for
+a library's type, and `[class, field names]` for a user's class, followed by the names of the fields
+that an outline must hide, if there are any.
+
+A long list may be stored by columns, as `tables` describes. The bytes of arrays follow the msgpack,
+as `buffers` describes.
 """
 
 from collections.abc import Callable, Sequence
@@ -18,6 +22,9 @@ from flowq.errors import UnreadableValue
 
 MAX_BYTES = 64 * 1024 * 1024
 MAX_DEPTH = 200
+# What is shown in place of a secret, and of a field that only its class knows how to show.
+MASK = "**********"
+HIDDEN = "<hidden>"
 SCALARS = frozenset({type(None), bool, int, float, str, bytes})
 NATIVE = SCALARS | {list, dict}
 
@@ -49,15 +56,25 @@ class Tag(IntEnum):
     PURE_POSIX_PATH = 22
     PURE_WINDOWS_PATH = 23
     UNSET = 24
+    LIBRARY = 32
+    BUFFER = 33
+    TABLE = 34
+    LISTS = 35
+    MIXED = 36
+    REPEATED = 37
+    # From here on, a marker names a class.
     ENUM = 64
     DATACLASS = 65
     NAMED_TUPLE = 66
     MODEL = 67
     URL = 68
     REGISTERED = 69
+    SECRET = 70
 
 
-Build = Callable[[list[Any]], Any]
+Split = Callable[[Any], Sequence[Any]]
+Build = Callable[[Any], Any]
+Columns = list[list[Any]]
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -65,7 +82,7 @@ class Kind:
     """How the values of one class are taken apart and put together."""
 
     tag: Tag
-    split: Callable[[Any], Sequence[Any]]
+    split: Split
     # Given the field names that were stored, which may be those of an older class.
     builder: Callable[[tuple[str, ...]], Build]
     fields: tuple[str, ...] = ()
@@ -73,6 +90,23 @@ class Kind:
     step: Callable[[Sequence[Any], int], str] = lambda parts, index: ""
     # False for a value whose parts are not a level of nesting to the user, such as a date.
     nests: bool = True
+    # The stored name of a library's type.
+    name: str = ""
+    # True if it also carries the subclasses that its own library defines.
+    is_family: bool = False
+    # True for immutable values of which a program has few, such as time zones.
+    repeats: bool = False
+    # Faster ways to split and build many values at once. Either may decline by returning None.
+    split_all: Callable[[list[Any]], Columns | None] = lambda values: None
+    build_all: Callable[[Columns], list[Any] | None] = lambda columns: None
+
+
+def container(tag: Tag, split: Split, build: Build, **options: Any) -> Kind:
+    return Kind(tag, split, lambda stored: build, **options)
+
+
+def leaf(tag: Tag, split: Split, build: Build, **options: Any) -> Kind:
+    return container(tag, split, build, nests=False, **options)
 
 
 class Refusal(Exception):
@@ -83,6 +117,10 @@ class Refusal(Exception):
         self.trail: list[tuple[object, str]] = []
 
 
+class TooLarge(Exception):
+    """The value would pass MAX_BYTES."""
+
+
 class Unset:
     """Stands for a field that the instance has no value for."""
 
@@ -90,14 +128,14 @@ class Unset:
 UNSET = Unset()
 
 
-def _big_int(number: int) -> list[Any]:
+def big_int(number: int) -> list[Any]:
     data = number.to_bytes(number.bit_length() // 8 + 1, signed=True)
     return [msgpack.ExtType(Tag.BIG_INT, b""), data]
 
 
-def pack(tree: Any) -> bytes:
+def pack(tree: Any, default: Callable[[Any], Any] = big_int) -> bytes:
     """Write native values and markers. A packer of its own makes each call re-entrant."""
-    packer = msgpack.Packer(default=_big_int, unicode_errors="surrogatepass", buf_size=256)
+    packer = msgpack.Packer(default=default, unicode_errors="surrogatepass", buf_size=256)
     packed: bytes = packer.pack(tree)
     return packed
 

@@ -11,11 +11,19 @@ from functools import lru_cache
 from typing import Any, TypeVar
 
 from flowq.errors import InvalidInput, UnreadableValue
-from flowq.values.codec.format import NATIVE, Kind, Refusal, Tag
-from flowq.values.codec.records import dataclass_kind, model_kind, named_tuple_kind
-from flowq.values.codec.standard import STANDARD
+from flowq.values.codec import libraries
+from flowq.values.codec.format import NATIVE, Kind, Refusal, Tag, container, leaf
+from flowq.values.codec.records import attrs_kind, dataclass_kind, model_kind, named_tuple_kind
+from flowq.values.codec.standard import STANDARD, unfrozen
 
 T = TypeVar("T")
+
+_URLS = (
+    ("pydantic.networks", "_BaseUrl"),
+    ("pydantic.networks", "_BaseMultiHostUrl"),
+    ("pydantic_core", "Url"),
+    ("pydantic_core", "MultiHostUrl"),
+)
 
 _registered: dict[type, Kind] = {}
 
@@ -26,14 +34,15 @@ def register_type(cls: type[T], encode: Callable[[T], Any], decode: Callable[[An
     Args:
         cls: The exact class. Each subclass needs a call of its own, to arrive as itself.
         encode: Turns an instance into any value that is carried already.
-        decode: Turns that value back into an instance.
+        decode: Turns that value back into an instance. Each send tries it, and refuses a value
+            that does not come back the same.
     """
     if not isinstance(cls, type) or not callable(encode) or not callable(decode):
         raise InvalidInput(
             "register_type takes a class and two functions, as in "
-            "register_type(Fraction, encode=str, decode=Fraction)."
+            "register_type(Version, encode=str, decode=Version)."
         )
-    if cls in NATIVE or cls in STANDARD:
+    if cls in NATIVE or unfrozen(cls) in STANDARD:
         raise InvalidInput(f"{cls.__name__} is carried already, and its form cannot be changed.")
     _registered[cls] = _converted_kind(Tag.REGISTERED, cls, encode, decode)
 
@@ -45,6 +54,11 @@ def kind_of(cls: type) -> Kind | None:
 
 def is_model(cls: type) -> bool:
     return _extends(cls, "pydantic.main", "BaseModel")
+
+
+def is_secret(cls: type) -> bool:
+    """pydantic's secrets, and any class that follows their convention."""
+    return hasattr(cls, "get_secret_value")
 
 
 def _extends(cls: type, module: str, name: str) -> bool:
@@ -59,21 +73,27 @@ def _derived_kind(cls: type) -> Kind | None:
     if is_model(cls):
         return model_kind(cls) if hasattr(cls, "__pydantic_root_model__") else None
     if issubclass(cls, tuple) and hasattr(cls, "_field_defaults"):
-        return named_tuple_kind(cls)
-    if dataclasses.is_dataclass(cls) and not any(map(_has_hidden_state, cls.__mro__[:-1])):
-        return dataclass_kind(cls)
-    if _extends(cls, "pydantic.networks", "_BaseUrl"):
+        # The class of the rows of `DataFrame.itertuples` is made anew for each call.
+        is_row = cls.__module__ == "pandas.core.frame"
+        return libraries.kind_for(cls) if is_row else named_tuple_kind(cls)
+    if not has_hidden_state(cls):
+        if dataclasses.is_dataclass(cls):
+            return dataclass_kind(cls)
+        if hasattr(cls, "__attrs_attrs__"):
+            return attrs_kind(cls)
+    if _extends(cls, "pydantic.types", "_SecretBase"):
+        return _secret_kind(cls)
+    if any(_extends(cls, *base) for base in _URLS):
         return _converted_kind(Tag.URL, cls, str, cls)
     if _extends(cls, "pydantic_core", "TzInfo"):
         # The fixed offset on every datetime that pydantic parses. It equals its `timezone`.
-        fixed = STANDARD[timezone]
-        return dataclasses.replace(fixed, split=lambda zone: [zone.utcoffset(None)])
-    return None
+        return STANDARD[timezone]
+    return STANDARD.get(unfrozen(cls)) or libraries.kind_for(cls)
 
 
-def _has_hidden_state(base: type) -> bool:
+def has_hidden_state(cls: type) -> bool:
     """A base written in C, such as list or Exception, holds more than attributes show."""
-    return inspect.isbuiltin(vars(base).get("__new__"))
+    return any(inspect.isbuiltin(vars(base).get("__new__")) for base in cls.__mro__[:-1])
 
 
 def _enum_kind(cls: type[Enum]) -> Kind:
@@ -97,7 +117,22 @@ def _enum_kind(cls: type[Enum]) -> Kind:
                 "member here. Keep a member until the runs that use it have ended."
             ) from None
 
-    return Kind(Tag.ENUM, split, lambda stored: build, nests=False)
+    return leaf(Tag.ENUM, split, build, repeats=True)
+
+
+def _secret_kind(cls: type) -> Kind:
+    """Parts: a dict of its attributes, the secret among them."""
+
+    def split(secret: object) -> list[Any]:
+        return [{name: held for name, held in vars(secret).items() if name != "__orig_class__"}]
+
+    def build(parts: list[Any]) -> Any:
+        (attributes,) = parts
+        secret: Any = object.__new__(cls)
+        vars(secret).update(attributes.items())
+        return secret
+
+    return container(Tag.SECRET, split, build)
 
 
 def _converted_kind(
@@ -120,7 +155,7 @@ def _converted_kind(
                 "stored value. It must read what every deployed encode function writes."
             ) from error
 
-    return Kind(tag, split, lambda stored: build)
+    return container(tag, split, build)
 
 
 def not_carried(cls: Any) -> str:
@@ -131,7 +166,7 @@ def not_carried(cls: Any) -> str:
     if cls in (threading.Lock, type(threading.Lock())):
         full_name = "threading.Lock"  # Its own names are _thread.allocate_lock and _thread.lock.
     bases = getattr(cls, "__mro__", ())[1:]
-    base = next((b for b in bases if b in NATIVE or b in STANDARD or b in _registered), None)
+    base = next((b for b in bases if b in NATIVE or kind_of(b)), None)
     if base:
         fix = f"It would arrive as a plain {base.__name__}: convert it to one"
     else:

@@ -3,21 +3,39 @@
 import reprlib
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable, ItemsView, Mapping, Sequence
-from datetime import date, datetime, time, timedelta, timezone
+from datetime import date, datetime, time, timedelta, timezone, tzinfo
 from decimal import Decimal
 from itertools import chain
+from operator import attrgetter
 from pathlib import PosixPath, PurePosixPath, PureWindowsPath
 from typing import Any
 from uuid import UUID
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from flowq.errors import UnreadableValue
-from flowq.values.codec.format import SCALARS, UNSET, Build, Kind, Refusal, Tag, Unset
+from flowq.values.codec.format import (
+    SCALARS,
+    UNSET,
+    Columns,
+    Kind,
+    Refusal,
+    Tag,
+    Unset,
+    container,
+    leaf,
+)
 
 _FACTORIES: dict[str, Any] = {
     factory.__name__: factory
     for factory in (bool, int, float, str, bytes, list, tuple, set, dict, Counter, deque, Decimal)
 }
+_DATE = ("year", "month", "day")
+_CLOCK = ("hour", "minute", "second", "microsecond")
+
+
+def unfrozen(cls: type) -> type:
+    """freezegun puts subclasses in the place of `date` and `datetime`, in every module."""
+    return cls.__bases__[0] if cls.__module__ == "freezegun.api" else cls
 
 
 def index_step(parts: Sequence[Any], index: int) -> str:
@@ -62,82 +80,126 @@ def _split_defaultdict(value: defaultdict[Any, Any]) -> list[Any]:
     return [dict(value), factory and factory.__name__]
 
 
-def _split_clock(value: time | datetime) -> list[Any]:
+def _is_machines_own(zone_class: type) -> bool:
+    return zone_class.__name__ == "tzlocal"
+
+
+def portable_zone(value: datetime) -> tzinfo | None:
+    """dateutil's `tzlocal()` is another zone on another machine, so its offset goes instead."""
+    if _is_machines_own(type(value.tzinfo)):
+        return timezone(value.utcoffset() or timedelta(), value.tzname() or "")
+    return value.tzinfo
+
+
+def split_date(value: date) -> list[Any]:
+    return [value.year, value.month, value.day]
+
+
+def split_time(value: time) -> list[Any]:
     return [value.hour, value.minute, value.second, value.microsecond, value.tzinfo, value.fold]
 
 
+def split_datetime(value: datetime) -> list[Any]:
+    clock = value.hour, value.minute, value.second, value.microsecond
+    return [value.year, value.month, value.day, *clock, portable_zone(value), value.fold]
+
+
+def build_with_fold(cls: Callable[..., Any], parts: Sequence[Any]) -> Any:
+    return cls(*parts[:-1], fold=parts[-1])
+
+
+def columns_of(values: list[Any], names: Sequence[str]) -> Columns:
+    return [list(map(attrgetter(name), values)) for name in names]
+
+
+def _split_datetimes(values: list[datetime]) -> Columns | None:
+    columns = columns_of(values, (*_DATE, *_CLOCK, "tzinfo", "fold"))
+    return None if any(map(_is_machines_own, set(map(type, columns[-2])))) else columns
+
+
+def _build_datetimes(columns: Columns) -> list[datetime] | None:
+    return None if any(columns[-1]) else list(map(datetime, *columns[:-1]))
+
+
 def _split_timezone(zone: timezone) -> list[Any]:
-    offset, name = zone.utcoffset(None), zone.tzname(None)
-    return [offset] if name == timezone(offset).tzname(None) else [offset, name]
+    offset = zone.utcoffset(None)
+    # The fixed offset that pydantic parses is carried as a timezone too. It has no name of its own.
+    if type(zone) is not timezone or zone.tzname(None) == timezone(offset).tzname(None):
+        return [offset]
+    return [offset, zone.tzname(None)]
 
 
-def _split_zone_info(zone: ZoneInfo) -> list[Any]:
+def split_zone_info(zone: ZoneInfo) -> list[Any]:
     if zone.key is None:
         raise Refusal("is a ZoneInfo read from a file, with no key. Use ZoneInfo('Area/City').")
     return [zone.key]
+
+
+def unknown_zone(key: str) -> UnreadableValue:
+    return UnreadableValue(
+        f"The stored value is in the time zone {key!r}, which this machine does not know. Install "
+        "or upgrade tzdata."
+    )
 
 
 def _build_zone_info(parts: list[Any]) -> ZoneInfo:
     try:
         return ZoneInfo(*parts)
     except ZoneInfoNotFoundError:
-        raise UnreadableValue(
-            f"The stored value is in the time zone {parts[0]!r}, which this machine does not "
-            "know. Install or upgrade tzdata."
-        ) from None
-
-
-def _container(tag: Tag, split: Callable[[Any], Sequence[Any]], build: Build, **rest: Any) -> Kind:
-    return Kind(tag, split, lambda stored: build, **rest)
-
-
-def _leaf(tag: Tag, split: Callable[[Any], Sequence[Any]], build: Build) -> Kind:
-    return _container(tag, split, build, nests=False)
+        raise unknown_zone(parts[0]) from None
 
 
 def _text(tag: Tag, cls: type) -> Kind:
-    return _leaf(tag, lambda value: [str(value)], lambda parts: cls(str.__str__(*parts)))
+    return leaf(
+        tag,
+        lambda value: [str(value)],
+        lambda parts: cls(str.__str__(*parts)),
+        split_all=lambda values: [list(map(str, values))],
+        build_all=lambda columns: list(map(cls, map(str.__str__, *columns))),
+    )
 
 
 STANDARD: dict[type, Kind] = {
     # Only a dict with a key that is not a scalar, and an int past 64 bits, take these forms.
-    dict: _container(Tag.DICT, _split_pairs, _build_pairs, step=_pair_step),
-    int: _leaf(Tag.BIG_INT, lambda v: [v], lambda p: int.from_bytes(p[0], signed=True)),
-    tuple: _container(Tag.TUPLE, list, tuple, step=index_step),
-    set: _container(Tag.SET, list, set, step=_member_step),
-    frozenset: _container(Tag.FROZENSET, list, frozenset, step=_member_step),
+    dict: container(Tag.DICT, _split_pairs, _build_pairs, step=_pair_step),
+    int: leaf(Tag.BIG_INT, lambda v: [v], lambda p: int.from_bytes(p[0], signed=True)),
+    tuple: container(Tag.TUPLE, list, tuple, step=index_step),
+    set: container(Tag.SET, list, set, step=_member_step),
+    frozenset: container(Tag.FROZENSET, list, frozenset, step=_member_step),
     # A memoryview, because bytearray(n) of a corrupt number would allocate n bytes.
-    bytearray: _leaf(Tag.BYTEARRAY, lambda v: [bytes(v)], lambda p: bytearray(memoryview(*p))),
-    complex: _leaf(Tag.COMPLEX, lambda v: [v.real, v.imag], lambda p: complex(*p)),
-    range: _leaf(Tag.RANGE, lambda v: [v.start, v.stop, v.step], lambda p: range(*p)),
-    Counter: _container(Tag.COUNTER, lambda v: [dict(_items(v))], lambda p: Counter({**p[0]})),
-    OrderedDict: _container(
+    bytearray: leaf(Tag.BYTEARRAY, lambda v: [bytes(v)], lambda p: bytearray(memoryview(*p))),
+    complex: leaf(Tag.COMPLEX, lambda v: [v.real, v.imag], lambda p: complex(*p)),
+    range: leaf(Tag.RANGE, lambda v: [v.start, v.stop, v.step], lambda p: range(*p)),
+    Counter: container(Tag.COUNTER, lambda v: [dict(_items(v))], lambda p: Counter({**p[0]})),
+    OrderedDict: container(
         Tag.ORDERED_DICT, _split_pairs, lambda p: OrderedDict(_build_pairs(p)), step=_pair_step
     ),
-    defaultdict: _container(
+    defaultdict: container(
         Tag.DEFAULTDICT,
         _split_defaultdict,
         lambda p: defaultdict(p[1] and _FACTORIES[p[1]], {**p[0]}),
     ),
-    deque: _container(
+    deque: container(
         Tag.DEQUE, lambda v: [*v, v.maxlen], lambda p: deque(p[:-1], p[-1]), step=index_step
     ),
-    date: _leaf(Tag.DATE, lambda v: [v.year, v.month, v.day], lambda p: date(*p)),
-    time: _leaf(Tag.TIME, _split_clock, lambda p: time(*p[:-1]).replace(fold=p[-1])),
-    datetime: _leaf(
+    unfrozen(date): leaf(Tag.DATE, split_date, lambda p: date(*p)),
+    time: leaf(Tag.TIME, split_time, lambda p: build_with_fold(time, p)),
+    unfrozen(datetime): leaf(
         Tag.DATETIME,
-        lambda v: [v.year, v.month, v.day, *_split_clock(v)],
-        lambda p: datetime(*p[:-1]).replace(fold=p[-1]),
+        split_datetime,
+        lambda p: build_with_fold(datetime, p),
+        split_all=_split_datetimes,
+        build_all=_build_datetimes,
     ),
-    timedelta: _leaf(
+    timedelta: leaf(
         Tag.TIMEDELTA, lambda v: [v.days, v.seconds, v.microseconds], lambda p: timedelta(*p)
     ),
-    timezone: _leaf(Tag.TIMEZONE, _split_timezone, lambda p: timezone(*p)),
-    ZoneInfo: _leaf(Tag.ZONE_INFO, _split_zone_info, _build_zone_info),
+    timezone: leaf(Tag.TIMEZONE, _split_timezone, lambda p: timezone(*p), repeats=True),
+    ZoneInfo: leaf(Tag.ZONE_INFO, split_zone_info, _build_zone_info, repeats=True),
     Decimal: _text(Tag.DECIMAL, Decimal),
-    UUID: _leaf(Tag.UUID, lambda v: [v.bytes], lambda p: UUID(bytes=p[0])),
+    UUID: leaf(Tag.UUID, lambda v: [v.bytes], lambda p: UUID(bytes=p[0])),
     PosixPath: _text(Tag.PATH, PosixPath),
     PurePosixPath: _text(Tag.PURE_POSIX_PATH, PurePosixPath),
     PureWindowsPath: _text(Tag.PURE_WINDOWS_PATH, PureWindowsPath),
-    Unset: _leaf(Tag.UNSET, lambda v: [], lambda p: UNSET),
+    Unset: leaf(Tag.UNSET, lambda v: [], lambda p: UNSET),
 }
