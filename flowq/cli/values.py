@@ -1,15 +1,14 @@
 """JSON that the user gives, and stored values as JSON."""
 
 import json
-from collections import Counter
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 import click
 
 from flowq.cli.terminal import shorten
 from flowq.errors import InvalidInput, UnreadableValue
-from flowq.values.json import to_json
+from flowq.values.json import parse_json, to_json
 from flowq.views.events import WorkflowEvent
 
 # So that the JSON `-5` is not taken for an option.
@@ -18,14 +17,14 @@ TAKES_JSON = {"ignore_unknown_options": True}
 
 def read_json(argument: str) -> Any:
     """The argument is JSON, `@file`, or `-` for standard input."""
-    where = "Standard input" if argument == "-" else repr(shorten(argument.removeprefix("@"), 80))
+    where = _source_name(argument)
     source: str | bytes = argument
     try:
         if argument == "-":
             source = click.open_file("-", "rb").read()
         elif argument.startswith("@"):
             source = Path(argument[1:]).expanduser().read_bytes()
-        return json.loads(source, object_pairs_hook=_object, parse_constant=_refuse_constant)
+        return parse_json(source)
     except OSError as error:
         raise InvalidInput(f"Cannot read {where}: {error.strerror}.") from None
     except UnicodeDecodeError as error:
@@ -37,15 +36,13 @@ def read_json(argument: str) -> Any:
         raise InvalidInput(f"{where} is not valid JSON: {error}.{hint}") from None
 
 
-def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    if len(found := dict(pairs)) < len(pairs):
-        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
-        raise ValueError(f"an object has the key {key!r} more than once")
-    return found
-
-
-def _refuse_constant(name: str) -> NoReturn:
-    raise ValueError(f"it has no {name}")
+def _source_name(argument: str) -> str:
+    if argument == "-":
+        return "Standard input"
+    # What begins as a string, an array or an object may hold a password.
+    if argument.lstrip().startswith(('"', "[", "{")):
+        return "The argument"
+    return repr(shorten(argument.removeprefix("@"), 80))
 
 
 def data_of(event: WorkflowEvent) -> Any:

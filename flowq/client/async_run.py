@@ -8,7 +8,6 @@ from typing import Any
 
 from flowq.client import results, waiting
 from flowq.client.results import WorkflowRunResult
-from flowq.client.submission import wrong_input
 from flowq.errors import InvalidInput, ResultTimeout, Unavailable, check_seconds
 from flowq.graph.options import check_name
 from flowq.store import Store
@@ -17,7 +16,8 @@ from flowq.store.runs import Report
 from flowq.telemetry.origin import Origin
 from flowq.threads import blocking
 from flowq.values import codec
-from flowq.values.types import describe, describe_value, load_type, matcher
+from flowq.values.json import as_declared
+from flowq.values.types import load_type
 from flowq.views.events import STATE_OF_STATUS, WorkflowEvent, WorkflowRunState
 from flowq.views.explanation import Explanation, explain
 
@@ -154,11 +154,7 @@ class AsyncRun(_Outcome):
         """Answer a request, once. The same answer again changes nothing."""
         request = await self._request(request_id)
         wanted = request.response_type
-        if not matcher(wanted)(value):
-            raise InvalidInput(
-                f"The answer is {describe_value(value)}, but request {request_id!r} of run "
-                f"{self.id!r} needs {describe(wanted)}."
-            )
+        value = as_declared(value, wanted, "answer", f"request {request_id!r} of run {self.id!r}")
         # An answer such as a ToolApproval knows more about what fits than its type can say.
         if check := getattr(type(value), "__flowq_check_answer__", None):
             check(value, request.data)
@@ -171,8 +167,7 @@ class AsyncRun(_Outcome):
         runs = Store.shared().runs
         stored = await runs.input_type(self.id)
         wanted = load_type(stored) if stored else Any  # not a session, as the store will say
-        if not matcher(wanted)(message):
-            raise wrong_input(message, wanted, f"session {self.id!r}")
+        message = as_declared(message, wanted, "input", f"session {self.id!r}")
         payload = codec.encode(message, "input")
         await runs.send(self.id, turn_id, payload, codec.digest(payload))
         return AsyncTurn(self.id, turn_id)
