@@ -7,8 +7,8 @@ from typing import Any, Unpack
 from bench.contenders.protocol import ANSWERS
 from bench.timing import Laps, check
 from flowq import Executor, FunctionExecutor, Workflow, WorkflowBuilder
+from flowq.client.options import RunOptions
 from flowq.graph.executors import ExecutorOptions
-from flowq.workflow import RunOptions
 
 Handler = Callable[..., object]
 RunOne = Callable[[int], Awaitable[None]]

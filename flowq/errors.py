@@ -6,7 +6,8 @@ A web handler needs four of them: `NotFound` (404), `Conflict` (409), `InvalidIn
 
 import difflib
 import reprlib
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
+from typing import Any
 
 
 class FlowqError(Exception):
@@ -45,6 +46,14 @@ class NewerFormat(FlowqError):
     """A newer release of flowq stored the run."""
 
 
+class RunDamaged(FlowqError):
+    """Redis has something in one of the run's keys that flowq did not write."""
+
+
+class LogRewound(Conflict):
+    """Redis has lost events that this reader has seen, so the run will make them again."""
+
+
 class ResultTimeout(FlowqError, TimeoutError):
     """`result()` gave up waiting. The run goes on."""
 
@@ -75,8 +84,10 @@ class RunFailed(FlowqError):
         executor_id: str | None = None,
         traceback: str = "",
         run_id: str | None = None,
+        step_id: int | None = None,
     ) -> None:
         super().__init__(message)
+        self.step_id = step_id
         self.message = message
         self.error_type = error_type or type(self).__name__
         self.executor_id = executor_id
@@ -84,6 +95,13 @@ class RunFailed(FlowqError):
         self.run_id = run_id
         if traceback:
             self.add_note(f"\nOn the worker:\n{traceback.rstrip()}")
+
+    read_input: Callable[[], Any] | None = None
+
+    @property
+    def input(self) -> Any:
+        """The message that the failed step got, or None if no step failed. It blocks to read it."""
+        return self.read_input() if self.read_input else None
 
     def __str__(self) -> str:
         if self.run_id is None:
@@ -110,6 +128,18 @@ class TooManyIterations(RunFailed):
 
 class RequestTimedOut(RunFailed):
     """A request with no default was not answered in time."""
+
+
+class TooManyFailures(RunFailed):
+    """More of a map's items failed than `max_failures` allows."""
+
+
+class DeadlineExceeded(RunFailed):
+    """The run had not ended by its `deadline`."""
+
+
+class UndoFailed(RunFailed):
+    """An undo failed for good. `resume()` goes on undoing."""
 
 
 class WorkerLost(RunFailed):

@@ -31,6 +31,11 @@ class Settings:
 
     def __post_init__(self) -> None:
         _check_url(self.redis_url)
+        # Celery's docs spell this option as ssl's constant, which redis-py does not know.
+        url = re.sub(
+            r"(?<=[?&]ssl_cert_reqs=)(?:ssl\.)?CERT_(\w+)", lambda it: it[1].lower(), self.redis_url
+        )
+        object.__setattr__(self, "redis_url", url)
         if not re.fullmatch(r"[A-Za-z0-9_.:-]{0,100}", self.prefix):
             raise InvalidInput(
                 f"FLOWQ_PREFIX is {self.prefix!r}, but may hold only letters, digits and _ . : -"

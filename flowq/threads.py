@@ -177,6 +177,16 @@ class ThreadPool:
             del job, report
 
 
+def start_thread(function: Callable[[], object]) -> None:
+    """Call a function that raises nothing in a thread of the pool."""
+
+    def job() -> Callable[[], object]:
+        function()
+        return object
+
+    _pool.submit(job)
+
+
 async def in_thread(function: Callable[[], T]) -> T:
     """Call a blocking function in the caller's context. Cancelling only stops the wait."""
     loop, context = asyncio.get_running_loop(), contextvars.copy_context()

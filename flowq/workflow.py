@@ -1,47 +1,31 @@
 """The builder and the workflow as users meet them: a graph that can be submitted."""
 
-import secrets
 from collections.abc import AsyncIterator, Coroutine
 from functools import partial
-from typing import Any, Literal, TypedDict, Unpack, overload
+from typing import Any, Literal, Unpack, overload
 
 from flowq.client import waiting
 from flowq.client.async_run import AsyncRun
-from flowq.client.results import WorkflowRunResult
+from flowq.client.options import RunOptions, check_run_options
+from flowq.client.results import WorkflowRunResult, result_of
 from flowq.client.run import Run
-from flowq.client.submission import new_run, wrong_input
+from flowq.client.submission import Submission, new_run, submittable
 from flowq.engine.problems import describe_error
-from flowq.errors import InvalidInput, check_seconds
+from flowq.errors import InvalidInput
 from flowq.graph import catalog
 from flowq.graph.builder import GraphBuilder
 from flowq.graph.graph import Graph
-from flowq.graph.options import check_name
 from flowq.graph.validation import validate
 from flowq.store import Store
+from flowq.store.packing import Item, encode, payload_of
 from flowq.store.records import Meta
-from flowq.store.writes import Start
 from flowq.telemetry import origin
 from flowq.telemetry.build_span import building
 from flowq.telemetry.setup import ensure_telemetry
 from flowq.threads import blocking
-from flowq.values import codec
+from flowq.values.types import describe, describe_value
 from flowq.views.drawing.viz import WorkflowViz
 from flowq.views.events import WorkflowEvent
-
-_SESSION_IDLE_SECONDS = 7 * 86400
-
-
-class RunOptions(TypedDict, total=False):
-    run_id: str | None
-    """Default: a random one. The same id with the same input returns the existing run."""
-    delay: float
-    """Seconds to wait, in Redis, before the first step."""
-    keep_open: bool
-    """Make it a session, which takes more inputs by `send()` until `close()`."""
-    idle_timeout: float
-    """Seconds without input after which a session closes. Default: 7 days."""
-    record: bool
-    """Keep each step's input and results in its events."""
 
 
 class Workflow(Graph):
@@ -52,14 +36,14 @@ class Workflow(Graph):
 
         `stream=True` records the run, and has its agents send their tokens as events.
         """
-        meta = blocking(_store(*self._prepare(message, stream=stream, **options)))
+        meta = blocking(_store(self._prepare(message, options, stream)))
         return Run(meta.run_id, _meta=meta)
 
     async def start(
         self, message: Any, *, stream: bool = False, **options: Unpack[RunOptions]
     ) -> AsyncRun:
         """`submit`, for async code."""
-        meta = await _store(*self._prepare(message, stream=stream, **options))
+        meta = await _store(self._prepare(message, options, stream))
         return AsyncRun(meta.run_id, _meta=meta)
 
     @overload
@@ -75,67 +59,48 @@ class Workflow(Graph):
         return EventStream(self, message, options) if stream else self._run(message, options)
 
     async def _run(self, message: Any, options: RunOptions) -> WorkflowRunResult:
-        store, new = Store.shared(), self._prepare(message, stream=False, **options)
-        halt = await waiting.halt_of(store, new[0].run_id, None, new)
-        return await waiting.result_at(store, halt, is_turn=False)
+        store, new = Store.shared(), self._prepare(message, options, False)
+        halt = await waiting.halt_of(store, new.meta.run_id, new)
+        return await waiting.patiently(store, partial(result_of, store, halt, None))
 
-    def s(self, *message: Any) -> Any:
+    def s(self, *message: Any, **options: Unpack[RunOptions]) -> Any:
         """A Celery signature that submits a run and returns its id, for `celery beat` and chains.
 
         With no message, it takes the result of the task before it.
         """
         from flowq.worker.celery.tasks import submission_signature
 
-        return submission_signature(self, *map(self._encode, message))
+        check_run_options(options)
+        if len(message) > 1:
+            raise InvalidInput(f"s() got {len(message)} messages, but a run has one input.")
+        return submission_signature(
+            self, payload_of(self._encode(*message)) if message else None, options
+        )
 
     def _repr_mimebundle_(self, **_: Any) -> dict[str, str]:
         """A notebook shows a workflow as its drawing."""
         return WorkflowViz(self)._repr_mimebundle_()
 
-    def _encode(self, message: Any) -> bytes:
+    def _encode(self, message: Any) -> Item:
         start = self.start_node
         if not start.takes(message):
-            taker = f"{start.id!r}, the start of workflow {self.name!r},"
-            raise wrong_input(message, start.accepts, taker)
-        return codec.encode(message, "input")
+            raise InvalidInput(
+                f"The input is {describe_value(message)}, but {start.id!r}, the start of workflow "
+                f"{self.name!r}, takes {describe(start.accepts)}."
+            )
+        return encode(message, "input")
 
-    def _prepare(
-        self,
-        message: Any,
-        *,
-        stream: bool,
-        run_id: str | None = None,
-        delay: float = 0,
-        keep_open: bool = False,
-        idle_timeout: float | None = None,
-        record: bool = False,
-    ) -> tuple[Meta, Start]:
-        payload = self._encode(message)
-        if run_id is None:
-            run_id = secrets.token_hex(16)
-        elif not check_name("run_id", run_id).isprintable():
-            raise InvalidInput(f"run_id is {run_id!r}, but must be printable text.")
-        if delay != 0:
-            check_seconds("delay", delay)
-        if idle_timeout is not None:
-            check_seconds("idle_timeout", idle_timeout, zero=False)
-            if not keep_open:
-                raise InvalidInput("idle_timeout is for sessions. Pass keep_open=True as well.")
+    def _prepare(self, message: Any, options: RunOptions, stream: bool) -> Submission:
+        if options:
+            check_run_options(options)
+        item, workflow = self._encode(message), submittable(self)
         ensure_telemetry()
-        return new_run(
-            self,
-            run_id,
-            payload,
-            origin.mint(self),
-            streaming=stream,
-            record=record or stream,
-            delay=delay,
-            idle_timeout=(idle_timeout or _SESSION_IDLE_SECONDS) if keep_open else None,
-        )
+        return new_run(workflow, item, origin.mint(workflow), options, streaming=stream)
 
 
-async def _store(meta: Meta, start: Start) -> Meta:
-    return await Store.shared().runs.start(meta.run_id, start) or meta
+async def _store(new: Submission) -> Meta:
+    earlier = await new.store(Store.shared())
+    return earlier.meta if earlier else new.meta
 
 
 class EventStream:

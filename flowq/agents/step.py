@@ -126,6 +126,8 @@ class Step:
 
     def count_usage(self, model: str, usage: Usage) -> None:
         """Count a reply's tokens towards the run. Call it inside the reply's recorded call."""
+        if self.ctx:
+            self.ctx.add_usage(model[:200] or "unknown", **vars(usage))
 
     async def report_text(self, update: AgentResponseUpdate) -> None:
         await self._emit("data", update)

@@ -9,13 +9,13 @@ import click
 from flowq.cli.exits import Exit
 from flowq.cli.listing import matching, workflow_name, workflow_option
 from flowq.cli.lookup import load_catalog
-from flowq.cli.steering import LIVE, STOPPED
 from flowq.cli.terminal import count, json_option, say, say_json
-from flowq.client.run import ListedRun
+from flowq.client.search import ListedRun
 from flowq.graph.catalog import Catalog
 from flowq.store import Store
 from flowq.threads import blocking
 from flowq.views.deploy_check import misfits
+from flowq.views.listing import LIVE, STOPPED
 
 _AT_ONCE = 100
 _EXAMPLES = 5
@@ -23,7 +23,7 @@ _EXAMPLES = 5
 
 async def _reasons(catalog: Catalog, run: ListedRun) -> list[str]:
     if graph := catalog.workflows.get((run.workflow, run.version)):
-        return sorted(await misfits(Store.shared(), run.id, graph))
+        return sorted(await misfits(Store.shared(), run.snapshot, graph))
     return [f"The code here has no workflow {run.workflow!r}, version {run.version}."]
 
 
@@ -45,7 +45,7 @@ def check(workflow: str | None, stopped: bool, as_json: bool) -> Exit:
     Exits with 1 if there are any. It changes nothing.
     """
     catalog = load_catalog()
-    runs = matching(workflow, LIVE + STOPPED if stopped else LIVE, sys.maxsize)
+    runs = matching(workflow, LIVE + STOPPED if stopped else LIVE, sys.maxsize, children=True)
     stranded = blocking(_stranded(catalog, runs))
     if as_json:
         listed = [

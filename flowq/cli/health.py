@@ -13,8 +13,8 @@ from flowq.store import Store
 from flowq.store.fleet import Survey, unfit
 from flowq.threads import blocking
 from flowq.views import health as diagnosis
-from flowq.views.explanation import duration
 from flowq.views.health import Server
+from flowq.views.text import duration
 
 
 async def _examine() -> tuple[dict[str, str], Server | None, Survey]:

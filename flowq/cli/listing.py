@@ -8,11 +8,11 @@ import click
 
 from flowq.cli.lookup import check_has_had_runs
 from flowq.cli.terminal import coloured, iso, json_option, say, say_json, shorten, table
-from flowq.client.run import ListedRun
-from flowq.client.run import runs as list_runs
+from flowq.client.search import ListedRun
+from flowq.client.search import runs as list_runs
 from flowq.errors import RunFailed
-from flowq.store.runs import STATUSES
-from flowq.views.explanation import brief, duration
+from flowq.store.schema import STATUSES
+from flowq.views.text import brief, duration
 
 workflow_option = click.option("-w", "--workflow", metavar="NAME", help="Only this workflow's.")
 
@@ -28,12 +28,12 @@ def status_option(choices: Sequence[str]) -> Callable[[Callable[..., Any]], Call
     )
 
 
-def matching(workflow: str | None, statuses: Sequence[str], limit: int) -> list[ListedRun]:
+def matching(
+    workflow: str | None, statuses: Sequence[str], limit: int, children: bool = False
+) -> list[ListedRun]:
     """Newest first."""
     check_has_had_runs(workflow)
-    wanted: Sequence[str | None] = statuses or (None,)
-    found = {run.id: run for status in wanted for run in list_runs(workflow, status, limit)}
-    return sorted(found.values(), key=lambda run: run.submitted, reverse=True)[:limit]
+    return list_runs(workflow, list(statuses), limit, children=children)
 
 
 def error_json(error: RunFailed | None) -> dict[str, Any] | None:

@@ -10,8 +10,8 @@ from flowq.errors import NotFound
 from flowq.graph.catalog import Catalog
 from flowq.store import Store
 from flowq.store.records import Snapshot
-from flowq.store.runs import STATUSES
 from flowq.threads import blocking
+from flowq.views.listing import RunQuery, list_runs
 from flowq.worker.discovery import configured_modules, import_workflows
 from flowq.workflow import Workflow
 
@@ -60,11 +60,11 @@ def find_workflow(name: str, version: int | None) -> Workflow:
 
 def find_run(run_id: str) -> Snapshot:
     async def find() -> Snapshot:
-        runs = Store.shared().runs
+        store = Store.shared()
         try:
-            return (await runs.watch(AsyncRun(run_id).id)).snapshot
+            return await store.reads.watch(AsyncRun(run_id).id)
         except NotFound as error:
-            recent = await runs.newest(None, STATUSES, _RUNS_TO_COMPARE)
+            recent = [run.id for run in await list_runs(store, RunQuery(), _RUNS_TO_COMPARE)]
             raise NotFound(f"{error}{suggestion(run_id, recent, or_all=False)}") from None
 
     return blocking(find())
@@ -74,7 +74,7 @@ def check_has_had_runs(workflow: str | None) -> None:
     """A misspelt filter must not pass for one that matches nothing."""
 
     async def names() -> list[str]:
-        return await Store.shared().runs.workflows()
+        return await Store.shared().reads.workflows()
 
     if workflow is not None and workflow not in (known := blocking(names())):
         raise NotFound(f"Redis has seen no run of {workflow!r}.{suggestion(workflow, known)}")

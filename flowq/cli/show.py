@@ -27,16 +27,16 @@ from flowq.cli.terminal import (
     table,
 )
 from flowq.cli.values import as_text, data_of
-from flowq.client.results import pending_requests
-from flowq.client.run import ListedRun
+from flowq.client.search import ListedRun
 from flowq.store import Store
 from flowq.store.records import Snapshot
-from flowq.store.runs import Report, TurnRange
 from flowq.threads import blocking
 from flowq.values.types import describe
 from flowq.views.events import WorkflowEvent
-from flowq.views.explanation import Explanation, duration, explanation_of
-from flowq.views.log import history
+from flowq.views.explanation import Explanation, explanation_of
+from flowq.views.listing import RunSummary
+from flowq.views.log import events_of, history, pending_requests
+from flowq.views.text import duration
 from flowq.views.timeline import Row, Timeline
 
 # Without --all, a run of any size is shown quickly and fits a screen or two.
@@ -63,21 +63,21 @@ async def _investigate(snapshot: Snapshot, in_full: bool) -> _Findings:
     store, run_id, timeline = Store.shared(), snapshot.meta.run_id, Timeline()
     explanation = await explanation_of(store, snapshot)
     unread = 0 if in_full else max(0, snapshot.events - _LAST_EVENTS)
-    async for event in history(store, snapshot.meta.run_id, range(unread, snapshot.events)):
+    async for event in history(store, run_id, range(unread, snapshot.events), with_data=False):
         timeline.add(event)
     rows = timeline.rows()
     shown = rows if in_full else rows[-_LAST_ROWS:]
     wanted = range(snapshot.outputs)[0 if in_full else -_LAST_OUTPUTS :]
-    outputs = await store.runs.outputs(run_id, Report(snapshot, None, TurnRange()), wanted)
+    outputs = await store.reads.outputs(snapshot, wanted)
     return _Findings(
-        ListedRun(snapshot),
-        await store.runs.parent(run_id),
+        ListedRun(RunSummary(snapshot)),
+        snapshot.parent,
         explanation,
-        await pending_requests(store, run_id) if snapshot.requests else [],
+        await pending_requests(store, snapshot),
         shown,
         bool(unread) or len(shown) < len(rows),
         bool(unread),
-        [WorkflowEvent.from_entry(run_id, 0, entry) for entry in outputs],
+        await events_of(store, snapshot, [(0, entry) for entry in outputs]),
         wanted.start,
     )
 

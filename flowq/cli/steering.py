@@ -4,7 +4,7 @@ import asyncio
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, get_args
+from typing import Any
 
 import click
 
@@ -14,17 +14,15 @@ from flowq.cli.lookup import find_run, load_catalog, suggestion
 from flowq.cli.terminal import count, json_option, say, say_json
 from flowq.cli.values import TAKES_JSON, read_json
 from flowq.client.async_run import AsyncRun
-from flowq.client.run import ListedRun, Run
+from flowq.client.run import Run
+from flowq.client.search import ListedRun
 from flowq.errors import Conflict, InvalidInput, NotFound
 from flowq.store import Store
 from flowq.threads import blocking
-from flowq.values.codec.annotations import NotLoaded
 from flowq.values.json import from_json
-from flowq.values.types import describe
+from flowq.values.types import describe, is_loaded
 from flowq.views.events import WorkflowEvent
-
-LIVE = ("running", "paused", "idle")
-STOPPED = ("failed", "cancelled")
+from flowq.views.listing import LIVE, STOPPED
 
 _PREVIEW = 10
 
@@ -42,9 +40,9 @@ def respond(run_id: str, request_id: str, answer: str, as_json: bool) -> None:
     data = read_json(answer)
     find_run(run_id)
     request = _find_request(run_id, request_id)
-    if _lacks_a_class(request.response_type):
+    if not is_loaded(request.response_type):
         load_catalog()
-    if _lacks_a_class(wanted := request.response_type):
+    if not is_loaded(wanted := request.response_type):
         raise NotFound(
             f"The answer must be a {describe(wanted)}, which the code here does not define. Add "
             "its module to FLOWQ_IMPORTS."
@@ -65,11 +63,6 @@ def _find_request(run_id: str, request_id: str) -> WorkflowEvent:
         raise NotFound(f"Run {run_id!r} has no request {request_id!r}.{hint}") from None
 
 
-def _lacks_a_class(annotation: Any) -> bool:
-    is_placeholder = NotLoaded in getattr(annotation, "__mro__", ())
-    return is_placeholder or any(map(_lacks_a_class, get_args(annotation)))
-
-
 @dataclass(frozen=True)
 class _Action:
     verb: str
@@ -79,9 +72,8 @@ class _Action:
 
 
 async def _cancel(run_id: str) -> None:
-    runs = Store.shared().runs
-    await runs.cancel(run_id)
-    after = (await runs.watch(run_id)).snapshot
+    await AsyncRun(run_id).cancel()
+    after = await Store.shared().reads.watch(run_id)
     if after.has_ended and after.stopped != "cancelled":
         raise Conflict(f"Cannot cancel run {run_id!r}: it has already {after.status}.")
 
@@ -137,11 +129,7 @@ def _steer(
     for run_id in run_ids:
         find_run(run_id)
     if not run_ids:
-        found = matching(workflow, statuses or action.default_statuses, sys.maxsize)
-        chosen = blocking(_without_children(found))
-        if len(chosen) < len(found):
-            children = count(len(found) - len(chosen), "child run")
-            say(f"Leaving out {children}: {action.verb} a parent, and they follow.", err=True)
+        chosen = matching(workflow, statuses or action.default_statuses, sys.maxsize)
         if chosen and not yes:
             _confirm(action.verb, chosen)
         run_ids = [run.id for run in reversed(chosen)]
@@ -156,12 +144,6 @@ def _steer(
         which = f"run {done[0]!r}" if len(done) == 1 else count(len(done), "run")
         say(f"{action.done.capitalize()} {which}.")
     return max(map(exit_for, refusals.values()), default=Exit.OK)
-
-
-async def _without_children(found: list[ListedRun]) -> list[ListedRun]:
-    """A child resumed by itself would work for a parent that no longer waits for it."""
-    parents = await asyncio.gather(*(Store.shared().runs.parent(run.id) for run in found))
-    return [run for run, parent in zip(found, parents, strict=True) if parent is None]
 
 
 def _confirm(verb: str, chosen: list[ListedRun]) -> None:

@@ -26,8 +26,7 @@ from flowq.cli.terminal import (
 from flowq.cli.values import as_text, data_of
 from flowq.client.run import Run
 from flowq.views.events import WorkflowEvent
-from flowq.views.explanation import brief
-from flowq.views.text import printable
+from flowq.views.text import brief, printable
 
 _LONGEST_VALUE = 300
 _WORD_FOR_STATE = {

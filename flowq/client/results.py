@@ -1,16 +1,19 @@
 """What a run has produced when it halts."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
-from flowq.errors import RunCancelled
+from flowq.client.turns import TurnState
+from flowq.errors import RunCancelled, RunFailed
 from flowq.store import Store
-from flowq.store.records import Entry
-from flowq.store.runs import Report
+from flowq.store.records import Error, Snapshot, text
 from flowq.threads import blocking
 from flowq.values import codec
 from flowq.views.events import STATE_OF_STATUS, WorkflowEvent, WorkflowRunState, failure
-from flowq.views.log import history
+from flowq.views.inputs import message_of
+from flowq.views.log import history, pending_requests
+from flowq.views.steps import find_step
 
 
 class WorkflowRunResult:
@@ -18,9 +21,9 @@ class WorkflowRunResult:
         self,
         run_id: str,
         status: str,
-        outputs: list[Entry],
+        outputs: list[tuple[str, bytes]],
         requests: list[WorkflowEvent],
-        events: range,
+        events: Sequence[range],
     ) -> None:
         self.run_id = run_id
         self._status = status
@@ -55,34 +58,55 @@ class WorkflowRunResult:
         return STATE_OF_STATUS[self._status]
 
     def _of_kind(self, kind: str) -> list[Any]:
-        return [codec.decode(e.payload) for e in self._outputs if e.type == kind and e.payload]
+        return [codec.decode(payload) for each, payload in self._outputs if each == kind]
 
 
-async def _events_at(run_id: str, wanted: range) -> list[WorkflowEvent]:
-    return [event async for event in history(Store.shared(), run_id, wanted)]
+async def _events_at(run_id: str, parts: Sequence[range]) -> list[WorkflowEvent]:
+    return [event for part in parts async for event in history(Store.shared(), run_id, part)]
 
 
-async def pending_requests(store: Store, run_id: str) -> list[WorkflowEvent]:
-    found = await store.runs.pending_requests(run_id)
-    return [WorkflowEvent.from_entry(run_id, position, entry) for position, entry in found]
+def failure_with_input(run_id: str, error: Error) -> RunFailed:
+    failed = failure(run_id, error)
+    if error.step is not None:
+        failed.read_input = partial(_read_input, run_id, error.step)
+    return failed
 
 
-async def result_of(
-    store: Store, run_id: str, report: Report, *, is_turn: bool
-) -> WorkflowRunResult:
-    """Raises if the run has failed or was cancelled."""
-    snapshot, turn = report.snapshot, report.turn
-    status, outputs, events = snapshot.status, range(snapshot.outputs), range(snapshot.events)
-    if turn.has_ended:
-        status, outputs, events = "idle", range(*turn.outputs), range(*turn.events)
-    elif is_turn:
-        outputs = outputs[turn.outputs[0] :] if turn.outputs else range(0)
-        events = events[turn.events[0] :] if turn.events else range(0)
-    if status == "failed" and snapshot.error:
-        raise failure(run_id, snapshot.error)
-    if status == "cancelled":
-        raise RunCancelled(f"Run {run_id!r} was cancelled. resume() continues it.")
-    requests = await pending_requests(store, run_id) if status == "paused" else []
-    return WorkflowRunResult(
-        run_id, status, await store.runs.outputs(run_id, report, outputs), requests, events
+def _read_input(run_id: str, step_id: int) -> Any:
+    async def read() -> Any:
+        store = Store.shared()
+        step = await find_step(store, await store.reads.watch(run_id), step_id)
+        culprit = step.fields.get(b"culprit")
+        return message_of(step.role, step.parts[b"input"] or (), culprit) if culprit else step.input
+
+    return blocking(read())
+
+
+def _cancellation(snapshot: Snapshot, turn: TurnState | None) -> RunCancelled:
+    run = f"Run {snapshot.run_id!r}"
+    if turn and snapshot.stopped != "cancelled":
+        return RunCancelled(f"Turn {turn.id!r} of run {snapshot.run_id!r} was dropped.")
+    reason = text(snapshot.head, b"reason")
+    then = "It has been undone." if b"undone" in snapshot.head else "resume() continues it."
+    return RunCancelled(
+        f"{run} was cancelled{f': {reason.rstrip(chr(46))}' if reason else ''}. {then}"
     )
+
+
+async def result_of(store: Store, snapshot: Snapshot, turn: TurnState | None) -> WorkflowRunResult:
+    """Raises if the run, or that turn of it, has failed or was cancelled."""
+    run_id, outcome = snapshot.run_id, turn or snapshot
+    if outcome.status == "failed" and outcome.error:
+        raise failure_with_input(run_id, outcome.error)
+    if outcome.status == "cancelled":
+        raise _cancellation(snapshot, turn)
+    requests = await pending_requests(store, snapshot) if outcome.status == "paused" else []
+    wanted: Sequence[int] = range(snapshot.outputs)
+    events = [range(snapshot.events)]
+    if turn:
+        wanted, events = [n for part in turn.outputs for n in part], turn.events
+        requests = [request for request in requests if request.turn_id == turn.id]
+    entries = await store.reads.outputs(snapshot, wanted)
+    payloads = await store.values.read([entry.value or b"" for entry in entries])
+    outputs = [(entry.type, payload) for entry, payload in zip(entries, payloads, strict=True)]
+    return WorkflowRunResult(run_id, outcome.status, outputs, requests, events)

@@ -1,19 +1,19 @@
 """A handle on a run, for blocking code: a thin layer over `AsyncRun`, which documents it."""
 
-import asyncio
 from collections.abc import Iterator
-from datetime import UTC, datetime
-from typing import Any
+from typing import Any, Unpack
 
-from flowq.client.async_run import AsyncRun, AsyncTurn, state_of
+from flowq.client.async_run import AsyncRun, AsyncTurn
+from flowq.client.fork import SAME_MESSAGE
+from flowq.client.options import RunOptions
 from flowq.client.results import WorkflowRunResult
-from flowq.errors import InvalidInput, NewerFormat, NotFound, check_count
-from flowq.store import Store
-from flowq.store.records import Meta, Snapshot
-from flowq.store.runs import STATUSES
+from flowq.store.records import Meta
 from flowq.threads import blocking
-from flowq.views.events import STATE_OF_STATUS, WorkflowEvent, WorkflowRunState, failure
+from flowq.views.events import WorkflowEvent, WorkflowRunState
 from flowq.views.explanation import Explanation
+from flowq.views.paging import Page
+from flowq.views.steps import StepRecord
+from flowq.views.usage import RunUsage
 
 
 class _Outcome:
@@ -43,6 +43,11 @@ async def _next_page(pages: Any) -> list[WorkflowEvent] | None:
 class Turn(_Outcome):
     """One input of a session. Its result and events are its own alone."""
 
+    _twin: AsyncTurn
+
+    def cancel(self, *, by: str | None = None) -> None:
+        blocking(self._twin.cancel(by=by))
+
 
 class Run(_Outcome):
     """Any process can reattach with a run's id. A wrong one raises `NotFound` when it is used."""
@@ -55,17 +60,36 @@ class Run(_Outcome):
     def trace_id(self) -> str:
         return self._run.trace_id
 
+    @property
+    def input(self) -> Any:
+        return self._run.input
+
     def status(self) -> WorkflowRunState:
         return blocking(self._run.status())
 
     def explain(self) -> Explanation:
         return blocking(self._run.explain())
 
-    def cancel(self) -> None:
-        blocking(self._run.cancel())
+    def steps(self, limit: int | None = None, after: str | None = None) -> Page[StepRecord]:
+        return blocking(self._run.steps(limit, after))
 
-    def resume(self) -> None:
-        blocking(self._run.resume())
+    def step(self, step: int | str) -> StepRecord:
+        return blocking(self._run.step(step))
+
+    def usage(self) -> RunUsage:
+        return blocking(self._run.usage())
+
+    def fork(
+        self, step: int | str, *, message: Any = SAME_MESSAGE, **options: Unpack[RunOptions]
+    ) -> "Run":
+        forked = blocking(self._run.fork(step, message=message, **options))
+        return Run(forked.id, _meta=forked._meta)
+
+    def cancel(self, reason: str | None = None, *, by: str | None = None) -> None:
+        blocking(self._run.cancel(reason, by=by))
+
+    def resume(self, *, by: str | None = None) -> None:
+        blocking(self._run.resume(by=by))
 
     def delete(self) -> None:
         blocking(self._run.delete())
@@ -73,74 +97,26 @@ class Run(_Outcome):
     def pending_requests(self) -> list[WorkflowEvent]:
         return blocking(self._run.pending_requests())
 
-    def respond(self, request_id: str, value: Any) -> None:
-        blocking(self._run.respond(request_id, value))
+    def respond(self, request_id: str, value: Any, *, by: str | None = None) -> None:
+        blocking(self._run.respond(request_id, value, by=by))
 
-    def send(self, message: Any, id: str | None = None) -> Turn:
-        return Turn(blocking(self._run.send(message, id)))
+    def signal(
+        self, name: str, value: Any = None, id: str | None = None, *, by: str | None = None
+    ) -> None:
+        blocking(self._run.signal(name, value, id, by=by))
 
-    def close(self) -> None:
-        blocking(self._run.close())
+    def send(
+        self,
+        message: Any,
+        id: str | None = None,
+        *,
+        while_paused: bool = False,
+        by: str | None = None,
+    ) -> Turn:
+        return Turn(blocking(self._run.send(message, id, while_paused=while_paused, by=by)))
 
+    def turn(self, id: str | None = None) -> Turn:
+        return Turn(self._run.turn(id))
 
-class ListedRun(Run):
-    """A run, with how it stood when it was listed."""
-
-    def __init__(self, snapshot: Snapshot) -> None:
-        super().__init__(snapshot.meta.run_id, _meta=snapshot.meta)
-        self.workflow = snapshot.meta.workflow
-        self.version = snapshot.meta.version
-        self.submitted = datetime.fromtimestamp(snapshot.created, UTC)
-        self.state = state_of(snapshot)
-        self.error = failure(self.id, snapshot.error) if snapshot.error else None
-        self.phase = snapshot.status
-        """running, paused, idle, completed, failed or cancelled."""
-
-
-def runs(
-    workflow: Any = None, status: WorkflowRunState | str | None = None, limit: int = 100
-) -> list[ListedRun]:
-    """List runs, newest first.
-
-    Args:
-        workflow: A workflow or its name.
-        status: A `WorkflowRunState`, or running, paused, idle, completed, failed or cancelled.
-    """
-    name = getattr(workflow, "name", workflow)
-    return blocking(_list(name, _statuses(status), status, check_count("limit", limit)))
-
-
-def _statuses(status: str | None) -> list[str]:
-    if status == WorkflowRunState.IN_PROGRESS_PENDING_REQUESTS:
-        return ["running"]
-    found = [each for each in STATUSES if status in (None, each, STATE_OF_STATUS[each])]
-    if not found and status != WorkflowRunState.STARTED:
-        raise InvalidInput(
-            f"status is {status!r}, but must be a WorkflowRunState or one of {', '.join(STATUSES)}."
-        )
-    return found
-
-
-async def _list(
-    workflow: str | None, statuses: list[str], status: str | None, limit: int
-) -> list[ListedRun]:
-    store = Store.shared()
-
-    async def look(run_id: str) -> ListedRun | None:
-        try:
-            run = ListedRun((await store.runs.watch(run_id)).snapshot)
-        except (NotFound, NewerFormat):
-            return None
-        return run if status in (None, run.phase, run.state) else None
-
-    # Some may have expired or moved on since they were indexed, so look further until it is full.
-    seen: dict[str, ListedRun | None] = {}
-    count = limit
-    while True:
-        ids = await store.runs.newest(workflow, statuses, count)
-        unseen = [run_id for run_id in ids if run_id not in seen]
-        seen.update(zip(unseen, await asyncio.gather(*map(look, unseen)), strict=True))
-        found = [run for run_id in ids if (run := seen[run_id])]
-        if len(found) >= limit or len(ids) < count:
-            return found[:limit]
-        count *= 4
+    def close(self, *, by: str | None = None) -> None:
+        blocking(self._run.close(by=by))

@@ -1,135 +1,95 @@
 """Turns a workflow and its input into what the store needs to start a run."""
 
-import weakref
-from collections import defaultdict
-from typing import Any, NamedTuple
+import secrets
+from typing import NamedTuple
 
 from flowq import settings
-from flowq.errors import InvalidInput
+from flowq.client.options import RunOptions, tags_of
 from flowq.graph import catalog
-from flowq.graph.edges import FanInEdgeGroup, MapEdgeGroup
 from flowq.graph.graph import Graph
-from flowq.graph.nodes import Node
-from flowq.store import keys
-from flowq.store.records import Meta
-from flowq.store.writes import (
-    NewStep,
-    Plan,
-    Start,
-    executor_site,
-    group_site,
-    pack_plan,
-    queue_name,
-)
+from flowq.store import Store, keys
+from flowq.store.effects import Start
+from flowq.store.packing import Item, payload_of, size_in_lua
+from flowq.store.records import Meta, Snapshot
 from flowq.telemetry.origin import Origin
 from flowq.values import codec
-from flowq.values.types import describe, describe_value, dump_type
-from flowq.views.run_ids import nonce_of
+from flowq.views.definition import Definition, definition_of
+
+_SESSION_IDLE_SECONDS = 7 * 86400
 
 
-def step_for(node: Node) -> NewStep:
-    return {"site": executor_site(node.id), "queue": queue_name(node.policy.queue)}
-
-
-def wrong_input(message: Any, declared: Any, taker: str) -> InvalidInput:
-    return InvalidInput(
-        f"The input is {describe_value(message)}, but {taker} takes {describe(declared)}."
-    )
-
-
-class _Prepared(NamedTuple):
-    flow: str
+class Submission(NamedTuple):
+    meta: Meta
+    start: Start
     plan: bytes
-    session_plan: bytes
-    reachable: bool
-    descendants: list[str]
+
+    async def store(self, store: Store) -> Snapshot | None:
+        """Returns the earlier run that stands for this one, if there is one."""
+        return await store.runs.start(self.meta.run_id, self.start, self.plan)
 
 
-_prepared: weakref.WeakKeyDictionary[Graph, _Prepared] = weakref.WeakKeyDictionary()
-
-
-def _feeds(graph: Graph) -> dict[str, list[str]]:
-    """For each site, the sites that send to it."""
-    feeds = defaultdict(list)
-    for group in graph.groups:
-        for source in group.sources:
-            feeds[group_site(group.id, source)].append(executor_site(source))
-            for target in group.targets:
-                feeds[executor_site(target)].append(group_site(group.id, source))
-        if isinstance(group, MapEdgeGroup):
-            feeds[executor_site(group.collector)].append(executor_site(group.mapper))
-    return dict(feeds)
-
-
-def _prepare(graph: Graph) -> _Prepared:
-    joins = [group for group in graph.groups if isinstance(group, FanInEdgeGroup)]
-    plan: Plan = {
-        "joins": {
-            join.id: {
-                "target": join.targets[0],
-                "sources": join.sources,
-                "sites": [group_site(join.id, source) for source in join.sources],
-                "reachable": join.reachable,
-            }
-            for join in joins
-        }
-    }
-    if reachable := any(join.reachable for join in joins):
-        plan["feeds"] = _feeds(graph)
-    if graph.on_failure:
-        plan["on_failure"] = step_for(graph.on_failure)
-    for_sessions: Plan = {
-        "start": step_for(graph.start_node),
-        "takes": dump_type(graph.start_node.accepts),
-    }
-    _prepared[graph] = _Prepared(
-        keys.flow(graph.name, graph.version),
-        pack_plan(plan),
-        pack_plan(plan | for_sessions),
-        reachable,
-        sorted({member.name for member in graph.family()} - {graph.name}),
-    )
-    return _prepared[graph]
-
-
-def new_run(
-    graph: Graph,
-    run_id: str,
-    payload: bytes,
-    origin: Origin,
-    *,
-    streaming: bool = False,
-    record: bool = False,
-    delay: float = 0,
-    idle_timeout: float | None = None,
-) -> tuple[Meta, Start]:
-    """With an `idle_timeout`, the run is a session."""
-    prepared, fleet = _prepared.get(graph) or _prepare(graph), settings.current()
-    if fleet.private:
+def submittable(graph: Graph) -> Definition:
+    """The graph's definition, once it is sure that workers will know which graph is meant."""
+    if settings.current().private:
         catalog.pinned[graph.instance] = graph
     else:
         catalog.check_unrivalled(graph)
-    instance = graph.instance if fleet.private else ""
+    return definition_of(graph)
+
+
+def new_run(
+    workflow: Definition,
+    message: Item,
+    origin: Origin,
+    options: RunOptions,
+    *,
+    streaming: bool = False,
+) -> Submission:
+    """The options have been checked."""
+    fleet, run_id = settings.current(), options.get("run_id") or secrets.token_hex(16)
+    instance = workflow.instance if fleet.private else ""
     meta = Meta(
-        run_id, graph.name, graph.version, instance, streaming, prepared.descendants, origin
+        run_id, workflow.name, workflow.version, origin, instance, streaming, workflow.descendants
     )
+    spec = workflow.spec | {
+        "nonce": secrets.token_urlsafe(12),
+        "meta": meta.pack(),
+        "digest": codec.digest(payload_of(message)),
+        "retention": (workflow.retention or fleet.retention_seconds) * 1000,
+    }
     start: Start = {
         "id": keys.escape(run_id),
-        "flow": prepared.flow,
-        "nonce": nonce_of(origin),
-        "meta": meta.pack(),
-        "plan": prepared.plan,
-        "digest": codec.digest(payload),
-        "retention": (graph.retention or fleet.retention_seconds) * 1000,
-        "step": step_for(graph.start_node),
-        "payload": payload,
+        "spec": spec,
+        "step": {**workflow.start, "values": [message]},
+        "bytes": size_in_lua(message),
     }
-    if prepared.reachable:
-        start["reachable"] = True
-    if record:
-        start["record"] = True
-    if delay:
-        start["step"]["delay"] = delay * 1000
-    if idle_timeout:
-        start["idle_timeout"], start["plan"] = idle_timeout * 1000, prepared.session_plan
-    return meta, start
+    record = options.get("record")
+    record = streaming or workflow.record if record is None else record
+    if record is not None:
+        spec["record"] = record
+    if deadline := options.get("deadline") or workflow.deadline:
+        start["deadline"] = deadline * 1000
+    if options:
+        _add_options(workflow, start, options)
+    return Submission(meta, start, workflow.plan)
+
+
+def _add_options(workflow: Definition, start: Start, options: RunOptions) -> None:
+    spec = start["spec"]
+    if priority := options.get("priority"):
+        spec["priority"] = int(priority)
+    if tenant := options.get("tenant"):
+        spec["tenant"] = keys.escape(tenant)
+    if tags := tags_of(options):
+        start["tags"] = tags
+    if key := options.get("key"):
+        spec["key"], start["overlap"] = (
+            keys.with_key(workflow.name, key),
+            options.get("overlap", "queue"),
+        )
+    if delay := options.get("delay"):
+        start["delay"] = delay * 1000
+    if options.get("keep_open"):
+        start["idle_timeout"] = (options.get("idle_timeout") or _SESSION_IDLE_SECONDS) * 1000
+    if by := options.get("by"):
+        start["by"] = by

@@ -2,50 +2,55 @@
 
 from typing import Any
 
-from flowq.client.submission import new_run
+from flowq.client.submission import new_run, submittable
 from flowq.errors import NotFound, RunCancelled, RunFailed
 from flowq.graph.graph import Graph
 from flowq.store import Store
+from flowq.store.packing import encode
 from flowq.store.records import Ticket
 from flowq.telemetry.origin import Origin, mint_child
 from flowq.telemetry.spans import ExecutorSpan, RunTrace
 from flowq.values import codec
-from flowq.views.run_ids import child_run_id
 
 
-def child_id(ticket: Ticket) -> str:
-    return child_run_id(ticket.meta, ticket.step.n)
+def _child_id(ticket: Ticket) -> str:
+    name = ticket.step.fields[b"name"].decode()
+    return ticket.step.child or f"{ticket.meta.run_id}/~{name}"
 
 
 async def start(
     store: Store, ticket: Ticket, child: Graph, message: Any, span: ExecutorSpan | None
 ) -> None:
-    parent = Origin(*ticket.meta.trace)
-    under = span.id if span else RunTrace(parent, ticket.meta.run_id, ticket.invocation).parent_id
+    meta = ticket.meta
+    parent = Origin(*meta.trace)
+    under = span.id if span else RunTrace(parent, meta.run_id, ticket.invocation).parent_id
     origin = mint_child(child, parent, under)
-    payload = codec.encode(message)
-    _, run = new_run(child, child_id(ticket), payload, origin, record=ticket.is_recorded)
-    await store.steps.spawn(ticket, run)
+    run = new_run(
+        submittable(child),
+        encode(message),
+        origin,
+        {"run_id": _child_id(ticket)},
+        streaming=meta.streaming,
+    )
+    await store.steps.spawn(ticket, run.start, run.plan)
 
 
 async def outputs(store: Store, ticket: Ticket) -> list[Any] | None:
     """None if someone has deleted or resumed the child since it ended."""
-    run_id = child_id(ticket)
+    run_id = _child_id(ticket)
     try:
-        report = await store.runs.watch(run_id)
+        child = await store.reads.watch(run_id)
     except NotFound:
         return None
-    child = report.snapshot
     if not child.has_ended:
         return None
-    if child.error:
-        where = f"In {child.error.executor_id!r} of child run {run_id!r}"
+    if error := child.error:
+        where = f"In {error.executor_id!r} of" if error.executor_id else "In"
         raise RunFailed(
-            f"{where}: {child.error.message}", child.error.type, traceback=child.error.traceback
+            f"{where} child run {run_id!r}: {error.message}", error.type, traceback=error.traceback
         )
     if child.stopped:
         raise RunCancelled(f"Child run {run_id!r} was cancelled.")
-    entries = await store.runs.outputs(run_id, report, range(child.outputs))
-    return [
-        codec.decode(each.payload) for each in entries if each.type == "output" and each.payload
-    ]
+    entries = await store.reads.outputs(child, range(child.outputs))
+    values = [each.value for each in entries if each.type == "output" and each.value]
+    return [*map(codec.decode, await store.values.read(values))]

@@ -6,21 +6,24 @@ from contextlib import AbstractContextManager
 from functools import cached_property
 from typing import Any, TypeVar
 
+from flowq.client.options import check_tag
 from flowq.engine.once import Journal, scope
-from flowq.engine.outbox import NO_DEFAULT, Outbox
-from flowq.engine.runtime import Runtime
+from flowq.engine.outbox import Outbox
+from flowq.engine.runtime import Runtime, ignore_outcome
 from flowq.engine.state import SharedState
-from flowq.errors import Conflict, InvalidInput
+from flowq.engine.waits import NO_DEFAULT, Waits
+from flowq.errors import Conflict, InvalidInput, brief
 from flowq.graph.handlers import DeclaresTypes, Sent, Yielded
-from flowq.graph.nodes import Node
 from flowq.graph.options import check_name
-from flowq.store.records import Ticket
-from flowq.values import codec
+from flowq.store.effects import Effect
+from flowq.store.packing import Item, encode
+from flowq.store.schema import INLINE_BYTES
 from flowq.views.events import ENGINE_EVENTS, WorkflowEvent
 
 T = TypeVar("T")
 
 _EVENTS_IN_FLIGHT = 64
+_LONGEST_REASON = 2000
 
 
 async def _done(result: T) -> T:
@@ -30,12 +33,16 @@ async def _done(result: T) -> T:
 class Context(DeclaresTypes[Sent, Yielded]):
     """What the two contexts share. Nothing but live events leaves before the step commits."""
 
-    def __init__(self, runtime: Runtime, ticket: Ticket, node: Node, outbox: Outbox) -> None:
+    original_sent: list[Any] | None = None
+    """In an undo: what the step that it undoes sent, or None if that step never committed."""
+
+    def __init__(self, runtime: Runtime, outbox: Outbox) -> None:
         self._runtime = runtime
-        self._ticket = ticket
-        self._node = node
+        self._ticket = outbox.ticket
+        self._node = outbox.node
         self._outbox: Outbox | None = outbox
         self._state: SharedState | None = None
+        self._waits: Waits | None = None
         self._events_sent = 0
 
     @property
@@ -50,7 +57,13 @@ class Context(DeclaresTypes[Sent, Yielded]):
     @property
     def idempotency_key(self) -> str:
         """The same for every attempt at this step, and for no other step."""
-        return self._ticket.lease[0]
+        return self._ticket.id
+
+    @property
+    def original_key(self) -> str | None:
+        """In an undo: the idempotency key of the step that it undoes."""
+        subject = self._ticket.subject if self._ticket.step.role == "undo" else None
+        return f"{self._ticket.run}:{subject.fields[b'name'].decode()}" if subject else None
 
     @property
     def source_executor_ids(self) -> list[str]:
@@ -82,6 +95,39 @@ class Context(DeclaresTypes[Sent, Yielded]):
         """Apply `fn` to the key's latest value at commit. It must be pure, as it may run again."""
         self._shared().update(key, fn, default)
 
+    def tag(self, name: str, value: str) -> None:
+        """Add a tag to the run, or change one, when this step commits."""
+        check_tag(name, value)
+        outbox = self._open()
+        outbox.before.append({"kind": "tag", "name": name, "value": value})
+        outbox.is_plain = False
+
+    def finish(self) -> None:
+        """Complete the run once this step has committed and the others in flight have ended.
+
+        Every other step, timer, wait and request is dropped, and nothing is undone.
+        """
+        self._steer({"kind": "finish"})
+
+    def cancel(self, reason: str | None = None) -> None:
+        """Cancel the run, and so undo it, when this step commits."""
+        if not isinstance(reason, str | None):
+            raise InvalidInput(f"The reason is {brief(reason)}, but must be text.")
+        self._steer({"kind": "cancel", "reason": reason and reason[:_LONGEST_REASON]})
+
+    def withdraw(self, id: str) -> None:
+        """Drop a request or a wait for a signal when this step commits, if it is still open."""
+        self._open().count_deliveries(1)
+        self._steer({"kind": "withdraw", "id": check_name("The id to withdraw", id)})
+
+    def _steer(self, effect: Effect) -> None:
+        self._open().after.append(effect)
+
+    def _wait(self, *arguments: Any) -> str:
+        outbox = self._open()
+        self._waits = self._waits or Waits(outbox)
+        return self._waits.add(*arguments)
+
     def _open(self) -> Outbox:
         if self._outbox is None:
             raise Conflict(
@@ -91,15 +137,15 @@ class Context(DeclaresTypes[Sent, Yielded]):
         return self._outbox
 
     def _shared(self) -> SharedState:
-        self._open()
-        self._state = self._state or SharedState(self._runtime, self._ticket)
+        outbox = self._open()
+        self._state = self._state or SharedState(self._runtime, outbox)
         return self._state
 
     def _close(self) -> SharedState | None:
         self._outbox = None
         return self._state
 
-    def _encode_event(self, event: WorkflowEvent) -> bytes:
+    def _encode_event(self, event: WorkflowEvent) -> Item:
         self._open()
         if not isinstance(event, WorkflowEvent) or event.type in ENGINE_EVENTS:
             raise InvalidInput(
@@ -107,13 +153,17 @@ class Context(DeclaresTypes[Sent, Yielded]):
                 'such as WorkflowEvent("progress", 0.5).'
             )
         check_name("An event's type", event.type)
-        return codec.encode(event.data, "event.data")
+        return encode(event.data, "event.data")
 
-    async def _emit(self, kind: str, payload: bytes) -> None:
-        stored = self._runtime.store.steps.emit(self._ticket, kind, payload)
+    async def _emit(self, kind: str, value: Item) -> None:
+        stored = self._runtime.store.steps.emit(self._ticket, kind, value)
         self._events_sent += 1
         # Yielding once lets it leave. Waiting now and then holds back a handler that outruns Redis.
-        await (asyncio.sleep(0) if self._events_sent % _EVENTS_IN_FLIGHT else stored)
+        if self._events_sent % _EVENTS_IN_FLIGHT and len(value) <= INLINE_BYTES:
+            stored.add_done_callback(ignore_outcome)
+            await asyncio.sleep(0)
+        else:
+            await stored
 
 
 class WorkflowContext(Context[Sent, Yielded]):
@@ -150,8 +200,24 @@ class WorkflowContext(Context[Sent, Yielded]):
 
         After `timeout` seconds `default` answers, or without one the run fails.
         """
-        outbox = self._open()
-        return _done(outbox.request(request_data, response_type, request_id, timeout, default))
+        return _done(self._wait(request_data, response_type, request_id, timeout, default))
+
+    def wait_for_signal(
+        self,
+        name: str,
+        response_type: Any = Any,
+        *,
+        data: Any = None,
+        id: str | None = None,
+        timeout: float | None = None,
+        default: Any = NO_DEFAULT,
+    ) -> Coroutine[Any, Any, str]:
+        """Have the next signal of that name go to a `@response_handler`, together with `data`.
+
+        The signal may have come already. Returns the wait's id, for `withdraw`.
+        """
+        check_name("A signal's name", name)
+        return _done(self._wait(data, response_type, id, timeout, default, name))
 
     async def once(self, key: str, call: Callable[[], Awaitable[T]]) -> T:
         """Await `call()` and record its result, which later attempts get for that key instead.
@@ -164,6 +230,13 @@ class WorkflowContext(Context[Sent, Yielded]):
     def scope(self, name: str) -> AbstractContextManager[None]:
         """Within this block, the keys of `once` are apart from those of every other scope."""
         return scope(name)
+
+    def add_usage(self, model: str, **tokens: int) -> None:
+        """Count tokens towards `run.usage()`, together with the `once` call that this is in."""
+        self._open()
+        if not all(type(count) is int and 0 <= count < 2**40 for count in tokens.values()):
+            raise InvalidInput(f"add_usage got {brief(tokens)}, but counts are whole numbers.")
+        self._journal.add_usage(check_name("A model's name", model), tokens)
 
     @cached_property
     def _journal(self) -> Journal:
@@ -196,4 +269,18 @@ class SyncWorkflowContext(Context[Sent, Yielded]):
         timeout: float | None = None,
         default: Any = NO_DEFAULT,
     ) -> str:
-        return self._open().request(request_data, response_type, request_id, timeout, default)
+        return self._wait(request_data, response_type, request_id, timeout, default)
+
+    def wait_for_signal(
+        self,
+        name: str,
+        response_type: Any = Any,
+        *,
+        data: Any = None,
+        id: str | None = None,
+        timeout: float | None = None,
+        default: Any = NO_DEFAULT,
+    ) -> str:
+        return self._wait(
+            data, response_type, id, timeout, default, check_name("A signal's name", name)
+        )

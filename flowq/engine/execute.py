@@ -3,31 +3,39 @@
 import asyncio
 import logging
 import time
+from typing import Any
 
-from flowq.engine import children, inputs
+from flowq.engine import arguments, children
+from flowq.engine.arguments import Declined, Given
+from flowq.engine.commit import commit
 from flowq.engine.context import Context, SyncWorkflowContext, WorkflowContext
 from flowq.engine.handler_call import HandlerCall
+from flowq.engine.handler_threads import NotBegun
 from flowq.engine.outbox import Outbox
 from flowq.engine.problems import describe_error, log_failure
 from flowq.engine.runtime import Runtime, changed, trace_of
-from flowq.errors import InvalidInput, RunCancelled, WorkflowChanged
+from flowq.errors import RunCancelled, WorkflowChanged
+from flowq.graph.executors import Executor, Policy
 from flowq.graph.graph import Graph, WorkflowExecutor
 from flowq.graph.handlers import Handler
 from flowq.graph.nodes import Node
 from flowq.graph.options import Limit
-from flowq.store.keys import bucket
+from flowq.store.keys import with_key
+from flowq.store.packing import item
 from flowq.store.records import Error, Ticket
 from flowq.store.steps import LeaseLost
 from flowq.telemetry import metrics
 from flowq.telemetry.spans import ExecutorSpan
-from flowq.values.types import describe_value
-from flowq.views.events import recording
+from flowq.threads import background
 
 logger = logging.getLogger("flowq.engine")
 
 # Handlers begin a moment after Redis lets them, so a rate's window is kept a little wide.
 _RATE_MARGIN, _WIDEST_MARGIN_SECONDS = 0.05, 0.25
-_NO_INPUTS = inputs.Inputs((), [], ())
+# A step that has waited this long for others of its take to stop blocking the loop is handed back.
+_LONGEST_WAIT_SECONDS = 0.25
+_TRACED_ROLES = ("signal", "undo", "failure")
+_UNDOABLE = ("message", "join", "collector", "item")
 
 
 async def execute(runtime: Runtime, ticket: Ticket) -> None:
@@ -50,17 +58,30 @@ async def execute(runtime: Runtime, ticket: Ticket) -> None:
         meters.request(workflow, executor)
 
 
+def _limit_for(limit: Limit, message: Any) -> dict[str, Any]:
+    count, seconds = limit.starts_per_window()
+    seconds += min(seconds * _RATE_MARGIN, _WIDEST_MARGIN_SECONDS)
+    return {
+        "bucket": with_key(limit.name, None if limit.key is None else str(limit.key(message))),
+        "concurrency": limit.concurrency,
+        "count": count or None,
+        "window": seconds * 1000 or None,
+    }
+
+
 class Attempt:
     waits_for_limit = False
     requests_made = 0
     _node: Node | None = None
+    _policy: Policy | None = None
     _span: ExecutorSpan | None = None
-    _inputs = _NO_INPUTS
+    _given = Given(())
     _call: HandlerCall | None = None
 
     def __init__(self, runtime: Runtime, ticket: Ticket) -> None:
         self.ticket = ticket
         self._runtime = runtime
+        self._steps = runtime.store.steps
         self._task = asyncio.current_task()
         self._trace = trace_of(ticket)
         self._began = time.time_ns() if self._trace else 0
@@ -74,54 +95,64 @@ class Attempt:
             problem = describe_error(error)
             logger.warning("%s Its work is discarded.", error)
             return "stale"
+        except NotBegun:
+            await self._steps.hand_back(self.ticket)
+            return "waiting"
+        except Declined as why:
+            await self._steps.decline(self.ticket, describe_error(why).message)
+            return "waiting"
         except BaseException as raised:
             is_collected = asyncio.current_task(self._runtime.loop) is not self._task
             if self._runtime.is_closing or is_collected:
                 problem = describe_error(raised)
                 raise
+            if isinstance(raised, WorkflowChanged) and await self._steps.defer(self.ticket):
+                return "waiting"
             error_or_cause = self._call.explain(raised) if self._call else raised
             problem = describe_error(error_or_cause)
             self._begin_span()
             return await self._fail(error_or_cause, problem)
         finally:
-            if self._span:
+            if self._span and self._call and not self._call.has_begun:
+                self._span.discard()
+            elif self._span:
                 self._span.end(problem)
 
     async def _attempt(self) -> str:
         runtime, ticket, step = self._runtime, self.ticket, self.ticket.step
+        self._check_not_late()
         graph = runtime.graph_of(ticket.meta)
         node = self._node = graph.nodes.get(step.executor_id)
         if node is None:
             raise changed(f"Workflow {graph.name!r} has no executor {step.executor_id!r}.")
-        if (step.role == "item") != (node.map is not None):
+        is_undo = step.role == "undo"
+        if (step.role == "item") != (node.map is not None) and not is_undo:
             raise changed(f"{node.id!r} has become a mapper, or is one no longer.")
-        self._inputs = await inputs.load(runtime.store.steps, ticket)
-        handler = node.handler_for(self._inputs.arguments, step.sources)
-        if handler is None:
-            raise self._no_handler(node)
-        if not step.child_has_ended:
-            if node.policy.limits and not await self._acquire(node.policy.limits):
-                self.waits_for_limit = True
+        policy = self._policy = node.undo_policy if is_undo else node.policy
+        self._given = await arguments.load(self._steps, ticket)
+        handler, given = arguments.choose(node, step, self._given)
+        is_undoable = node.undo is not None and step.role in _UNDOABLE
+        if (policy.limits or is_undoable) and not step.has_returned:
+            # A limit's key is a function of the message, which a signal's handler does not get.
+            wanted = [it for it in policy.limits if step.role != "signal" or it.key is None]
+            limits = [_limit_for(limit, given[0]) for limit in wanted]
+            if not await self._steps.begin(ticket, limits, is_undoable):
+                self.waits_for_limit = bool(limits)
                 return "waiting"
-            if ticket.is_recorded:
-                given = recording(self._inputs.payloads, as_list=step.role in ("join", "collector"))
-                runtime.store.steps.emit(ticket, "executor_invoked", given, ticket.lease[1])
         self._begin_span()
         outbox = Outbox(graph, node, ticket, self._span)
-        if isinstance(node.executor, WorkflowExecutor):
-            return await self._run_child(node.executor.workflow, outbox)
-        await self._handle(node, handler, outbox)
-        self.requests_made = len(outbox.requests)
+        if isinstance(node.executor, WorkflowExecutor) and not is_undo:
+            return await self._run_child(node.executor.workflow, given[0], outbox)
+        await self._handle(handler, policy, given, outbox)
         return "completed"
 
-    def _no_handler(self, node: Node) -> Exception:
-        given = " and ".join(map(describe_value, self._inputs.arguments))
-        if self.ticket.step.role in ("join", "collector") and len(node.handlers) > 1:
-            return InvalidInput(
-                f"{node.id!r} got {given}, and no one of its handlers takes every item. Add one "
-                "that takes a list of their union."
-            )
-        return changed(f"{node.id!r} has no handler for {given}.")
+    def _check_not_late(self) -> None:
+        """Behind `async` handlers that compute, a step would wait while other workers idle."""
+        began, now = self.ticket.take_began, time.monotonic()
+        if not began:
+            began.append(now)
+        elif now - began[0] > _LONGEST_WAIT_SECONDS:
+            raise NotBegun
 
     def _begin_span(self) -> None:
         if self._trace and not self._span:
@@ -129,86 +160,104 @@ class Attempt:
             self._span = self._trace.executor(
                 ticket.step.executor_id,
                 self._node,
-                inputs=self._inputs.arguments,
-                links=self._inputs.links or ticket.links,
+                inputs=self._given.arguments,
+                links=self._given.links or ticket.step.links,
                 attempt=ticket.step.attempt,
                 queue_wait=ticket.queue_wait,
                 follows_loss=ticket.step.follows_loss,
+                role=ticket.step.role if ticket.step.role in _TRACED_ROLES else None,
+                signal=ticket.step.signal_name,
                 began=self._began,
             )
 
-    async def _acquire(self, limits: tuple[Limit, ...]) -> bool:
-        wanted = []
-        for limit in limits:
-            key = None if limit.key is None else str(limit.key(self._inputs.arguments[0]))
-            count, seconds = limit.starts_per_window()
-            seconds += min(seconds * _RATE_MARGIN, _WIDEST_MARGIN_SECONDS)
-            wanted.append((bucket(limit.name, key), limit.concurrency or 0, count, seconds * 1000))
-        return await self._runtime.store.steps.acquire(self.ticket, wanted)
-
-    async def _run_child(self, child: Graph, outbox: Outbox) -> str:
+    async def _run_child(self, child: Graph, message: Any, outbox: Outbox) -> str:
         store, ticket = self._runtime.store, self.ticket
-        outputs = await children.outputs(store, ticket) if ticket.step.child_has_ended else None
+        outputs = await children.outputs(store, ticket) if ticket.step.has_returned else None
         if outputs is None:
-            await children.start(store, ticket, child, self._inputs.arguments[0], self._span)
+            await children.start(store, ticket, child, message, self._span)
             return "waiting"
         for output in outputs:
             outbox.pass_on(output)
-        await store.steps.commit(ticket, outbox.seal())
+        self._stop(outbox)
+        await commit(self._runtime, outbox)
         return "completed"
 
-    async def _handle(self, node: Node, handler: Handler, outbox: Outbox) -> None:
-        runtime, ticket, arguments = self._runtime, self.ticket, self._inputs.arguments
-        before = executor = None
-        if node.attributes:
-            if ticket.attributes is not None:
-                [before] = await runtime.store.steps.payloads(ticket, [ticket.attributes])
-            executor = node.attributes.restore(before)
+    async def _restore(self, node: Node) -> tuple[Executor | None, bytes | None]:
+        """The run's copy of the executor, and the stored changes that it was made with."""
+        if not node.attributes:
+            return None, None
+        stored: Any = self.ticket.fields.get(b"attributes")
+        if stored is not None:
+            [parcel] = await self._steps.parcels(self.ticket, [{b"values": [stored]}])
+            stored = parcel.payloads[0]
+        return node.attributes.restore(stored), stored
+
+    async def _handle(
+        self, handler: Handler, policy: Policy, given: tuple[Any, ...], outbox: Outbox
+    ) -> None:
+        runtime, node = self._runtime, outbox.node
+        executor, before = await self._restore(node) if node.attributes else (None, None)
         if handler.is_method:
-            arguments = (executor, *arguments)
+            given = (executor, *given)
         context: Context | None = None
         if handler.wants_context:
-            kind = WorkflowContext if handler.is_async else SyncWorkflowContext
-            context = kind(runtime, ticket, node, outbox)
-            arguments = (*arguments, context)
+            context = (WorkflowContext if handler.is_async else SyncWorkflowContext)(
+                runtime, outbox
+            )
+            context.original_sent = self._given.original_sent
+            given = (*given, context)
 
-        self._call = HandlerCall(runtime, self, handler, node.policy.timeout)
+        self._call = HandlerCall(runtime, self, handler, policy)
         try:
             async with runtime.loop_scope():
-                returned = await self._call.make(arguments)
+                returned = await self._call.make(given, outbox.listed)
         finally:
             state = context._close() if context else None
 
         if returned is not None:
             outbox.pass_on(returned)
-        commit = outbox.seal()
+        attributes = None
         if node.attributes and executor:
             after = node.attributes.changes(executor, may_change=node.map is None)
             if after != before:
-                commit["attributes"] = after or node.attributes.UNCHANGED
-        if state:
-            await state.commit(commit)
-        elif not (
-            runtime.delegate_commit and outbox.is_simple() and runtime.delegate_commit(commit)
-        ):
-            await runtime.store.steps.commit(ticket, commit)
+                attributes = outbox.count_bytes(item(after or node.attributes.UNCHANGED))
+        self._stop(outbox)
+        await commit(runtime, outbox, state, attributes)
+        self.requests_made = context._waits.requests_made if context and context._waits else 0
+
+    def _stop(self, outbox: Outbox) -> None:
+        outbox.check_complete()
+        if self._span:
+            self._span.stop()
 
     def retry_delay(self, error: BaseException) -> float | None:
-        if self._node is None or isinstance(error, WorkflowChanged):
+        if self._policy is None or isinstance(error, WorkflowChanged):
             return None
-        return self._node.policy.retry.delay(error, self.ticket.step.failures)
+        return self._policy.retry.delay(error, self.ticket.step.failures)
 
     async def give_up(self, cause: Exception) -> None:
         await self._fail(cause, describe_error(cause))
 
     async def _fail(self, error: BaseException, problem: Error) -> str:
-        steps, ticket = self._runtime.store.steps, self.ticket
+        steps, ticket, call = self._steps, self.ticket, self._call
         if self._span:
             self._span.stop()
-        if self._call and error is self._call.interruption and isinstance(error, RunCancelled):
+        if call and error is call.interruption and isinstance(error, RunCancelled):
             return "cancelled" if await steps.fail(ticket, problem, blameless=True) else "stale"
-        delay = self.retry_delay(error)
-        if not await steps.fail(ticket, problem, retry_in=delay):
+        delay, job = self.retry_delay(error), call and call.job
+        straggles = bool(job and self._runtime.threads.is_running(job))
+        is_held = await steps.fail(ticket, problem, retry_in=delay, straggles=straggles)
+        if job and straggles:
+            self._runtime.threads.when_ended(job, self._report_thread_ended)
+        if not is_held:
             return "stale"
         log_failure(ticket, error, problem, delay)
         return "failed" if delay is None else "retried"
+
+    def _report_thread_ended(self) -> None:
+        """The step loop of a prefork child may not be running by now, but the other one is."""
+
+        async def report() -> None:
+            await self._runtime.side_store.steps.thread_ended(self.ticket)
+
+        asyncio.run_coroutine_threadsafe(report(), background().loop)

@@ -3,13 +3,15 @@
 import asyncio
 import inspect
 import time
+from collections.abc import Callable
 from typing import Any, Protocol
 
+from flowq.engine.handler_threads import Job
 from flowq.engine.runtime import Runtime
 from flowq.errors import RunCancelled, StepTimeout
+from flowq.graph.executors import Policy
 from flowq.graph.handlers import Handler
 from flowq.store.records import Ticket
-from flowq.threads import in_thread
 
 # How long an interrupted handler has to clean up before its step goes on without it.
 _GRACE_SECONDS = 2
@@ -25,47 +27,67 @@ class _Attempt(Protocol):
 class HandlerCall:
     deadline: float | None = None
     interruption: Exception | None = None
+    has_begun = False
+    job: Job | None = None
+    _timer: asyncio.TimerHandle | None = None
     _abandonment: asyncio.Task[None] | None = None
 
     def __init__(
-        self, runtime: Runtime, attempt: _Attempt, handler: Handler, timeout: float | None
+        self, runtime: Runtime, attempt: _Attempt, handler: Handler, policy: Policy
     ) -> None:
         self.ticket = attempt.ticket
         self._runtime = runtime
         self._attempt = attempt
         self._handler = handler
-        self._timeout = min(filter(None, (timeout, runtime.settings.time_limit)), default=None)
+        self._timeout = min(
+            filter(None, (policy.timeout, runtime.settings.time_limit)), default=None
+        )
+        # It holds the slots of its limits from now on, so it must not wait for a thread.
+        self._is_urgent = bool(policy.limits)
         self._task = asyncio.current_task(runtime.loop)
 
-    async def make(self, arguments: tuple[Any, ...]) -> Any:
-        runtime, handler, timer = self._runtime, self._handler, None
+    async def make(self, arguments: tuple[Any, ...], finish: Callable[[Any], Any]) -> Any:
+        """`finish` is applied to what a `def` handler returns, while still in its thread."""
+        runtime, handler = self._runtime, self._handler
         runtime.handling[self._task] = self
-        if self._timeout is not None:
-            self.deadline = time.monotonic() + self._timeout
-            timer = runtime.loop.call_later(self._timeout, self._interrupt, self._timed_out())
-            runtime.on_deadline(self.deadline)
+        runtime.announce_soon()
         try:
             if handler.is_async:
+                self.has_begun = True
+                self._start_clock()
                 returned = await handler.function(*arguments)
             else:
-                returned = await self._in_thread(arguments)
+                returned = await self._in_thread(arguments, finish)
         finally:
             del runtime.handling[self._task]
-            del self._attempt  # which holds this, and a cycle would wait for the collector
-            if timer:
-                timer.cancel()
-        if self.interruption:  # which the handler has swallowed
+            del self._attempt  # It holds this object, and a cycle would wait for the collector.
+            if self._timer:
+                self._timer.cancel()
+        if self.interruption:  # The handler has swallowed it.
             raise self.interruption
         return returned
 
-    async def _in_thread(self, arguments: tuple[Any, ...]) -> Any:
-        scope = self._runtime.thread_scope()
+    def _start_clock(self) -> None:
+        if self._timeout is not None and self._is_running():
+            self.deadline = time.monotonic() + self._timeout
+            self._timer = self._runtime.loop.call_later(
+                self._timeout, self._interrupt, self._timed_out()
+            )
+            self._runtime.on_deadline(self.deadline)
+
+    async def _in_thread(self, arguments: tuple[Any, ...], finish: Callable[[Any], Any]) -> Any:
+        runtime = self._runtime
+        scope = runtime.thread_scope()
 
         def call() -> Any:
+            self.has_begun = True
+            if self._timeout is not None:
+                runtime.loop.call_soon_threadsafe(self._start_clock)
             with scope:
-                return self._handler.function(*arguments)
+                return finish(self._handler.function(*arguments))
 
-        returned = await in_thread(call)
+        self.job = runtime.threads.submit(call, self.ticket, is_urgent=self._is_urgent)
+        returned = await self.job.result()
         return await returned if inspect.isawaitable(returned) else returned
 
     def _timed_out(self) -> StepTimeout:
@@ -79,7 +101,9 @@ class HandlerCall:
 
     def cancel(self) -> None:
         """The run was cancelled. A thread cannot be stopped, so a `def` handler still commits."""
-        if self._handler.is_async:
+        if self.job:
+            self._runtime.threads.withdraw(self.job)
+        elif self.ticket.step.role != "undo":
             self._interrupt(RunCancelled("The run was cancelled."))
 
     def _is_running(self) -> bool:

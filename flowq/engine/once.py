@@ -1,21 +1,25 @@
 """`ctx.once`: calls whose results are recorded, so that a later attempt does not repeat them."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterator
+from collections import Counter
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TypeVar
 
+from flowq.engine.runtime import ignore_outcome
 from flowq.errors import Conflict
 from flowq.graph.options import check_name
+from flowq.store.packing import encode, payload_of
 from flowq.store.records import Ticket
-from flowq.store.steps import Steps
+from flowq.store.steps import Steps, Usage
 from flowq.values import codec
 
 T = TypeVar("T")
 
 # Every step runs in a context of its own, and a task that a handler starts inherits its scope.
 _scope: ContextVar[tuple[str, ...]] = ContextVar("flowq_once_scope", default=())
+_usage: ContextVar[Usage | None] = ContextVar("flowq_once_usage", default=None)
 
 
 @contextmanager
@@ -46,17 +50,36 @@ class Journal:
                 "`with ctx.scope(name):`."
             )
         self._used.add(name)
+        usage: Usage = {}
+        counting = _usage.set(usage)
         try:
             recorded = await asyncio.shield(self._recorded)
             if name in recorded:
                 return codec.decode(recorded[name])  # type: ignore[no-any-return]
             with scope(key):
                 result = await call()
-            payload = recorded[name] = codec.encode(result, "result")
+            item = encode(result, "result")
         except BaseException:
             # The handler may try the call again, and with it those that are nested in it.
             inside = repr(path)[:-1].rstrip(",") + ","
             self._used -= {name, *(each for each in self._used if each.startswith(inside))}
+            self._count(usage)
             raise
-        await self._steps.remember(self._ticket, name, payload)
+        finally:
+            _usage.reset(counting)
+        recorded[name] = payload_of(item)
+        await self._steps.remember(self._ticket, name, item, usage)
         return result
+
+    def add_usage(self, model: str, tokens: Mapping[str, int]) -> None:
+        """Inside a call, the tokens are stored with its result, so that they count once."""
+        usage = _usage.get()
+        counts = Counter(tokens) + Counter((usage or {}).get(model))
+        if usage is None:
+            self._count({model: counts})
+        else:
+            usage[model] = counts
+
+    def _count(self, usage: Usage) -> None:
+        if usage:
+            self._steps.count_usage(self._ticket, usage).add_done_callback(ignore_outcome)

@@ -1,62 +1,111 @@
 """What the steps of one process share."""
 
 import asyncio
-import logging
-from collections.abc import Callable
+import contextvars
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, nullcontext
 from functools import cached_property
 from typing import Any, Protocol
 from weakref import WeakValueDictionary
 
+from flowq.engine.handler_threads import HandlerThreads
+from flowq.engine.notices import report
 from flowq.errors import WorkflowChanged
 from flowq.graph.catalog import Catalog
 from flowq.graph.graph import Graph
 from flowq.settings import Settings
 from flowq.store import Store
-from flowq.store.records import Ending, Meta, Ticket
-from flowq.store.writes import Commit
+from flowq.store.keys import STEMS
+from flowq.store.records import Meta, Ticket
 from flowq.telemetry import metrics
 from flowq.telemetry.spans import RunTrace
 
-logger = logging.getLogger("flowq.engine")
+_ANNOUNCE_SECONDS = 0.005
+
+
+RunDispatch = Callable[[Ticket, str, Sequence[str], Callable[[], None]], None]
+"""Takes the sender's ticket, the edge group's id, the messages' links and the task's body."""
 
 
 class Interruptible(Protocol):
     ticket: Ticket
     deadline: float | None
+    has_begun: bool
 
     def cancel(self) -> None: ...
     def delay_after_timeout(self) -> float | None: ...
 
 
 class Runtime:
-    """Make it on the loop that will run the steps."""
+    """Make it on the loop that will run the steps. The worker sets its hooks."""
 
-    def __init__(self, settings: Settings, catalog: Catalog) -> None:
+    def __init__(self, settings: Settings, catalog: Catalog, worker_id: str | None = None) -> None:
+        """Only a worker's main process has an id, under which it is woken."""
         self.settings = settings
         self.catalog = catalog
         self.loop = asyncio.get_running_loop()
-        self.store = Store(settings, report)
+        self._worker_id = worker_id
+        self.store = self._open_store("inbox")
         self.handling: dict[asyncio.Task[Any] | None, Interruptible] = {}
         """The attempts whose handlers are running."""
+        self.threads = HandlerThreads(self.loop)
         self.update_locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self.is_closing = False
+        self._is_announcement_due = False
         self.thread_scope: Callable[[], AbstractContextManager[object]] = nullcontext
         """Called on the loop; what it returns is entered around a `def` handler, in its thread."""
         self.on_deadline: Callable[[float], None] = lambda deadline: None
         """Called just before a handler that has a timeout."""
         self.loop_scope: Callable[[], AbstractAsyncContextManager[object]] = nullcontext
         """Entered around every handler, on the loop."""
-        self.delegate_commit: Callable[[Commit], bool] | None = None
+        self.delegate_commit: Callable[[bytes], bool] | None = None
         """Is offered the commits whose answer nobody needs, and says if it will deliver them."""
+        self.run_dispatch: RunDispatch = lambda *_: None
+        """Runs the routing of a step's edge group at once, as the task `flowq.dispatch`."""
+        self.suspend: Callable[[Callable[[], Awaitable[Any]]], tuple[Any] | None] = lambda _: None
+        """Lets plain code on the loop wait while other steps run. Gives None where it cannot."""
+
+    def _open_store(self, channel: str) -> Store:
+        store = Store(self.settings, report, self._worker_id and STEMS[channel] + self._worker_id)
+        store.link.is_observed = is_observed
+        return store
 
     @cached_property
     def side_store(self) -> Store:
         """For use on the background loop, which goes on while a handler blocks this one."""
-        return Store(self.settings, report)
+        return self._open_store("clock")
 
     def graph_of(self, meta: Meta) -> Graph:
         return self.catalog.find(meta.workflow, meta.version, meta.instance)
+
+    def announce_soon(self) -> None:
+        """Readers hear that a slow step has begun. A quick one's commit tells them instead."""
+        if not self._is_announcement_due:
+            self._is_announcement_due = True
+            self.loop.call_later(_ANNOUNCE_SECONDS, self._announce, context=contextvars.Context())
+
+    def _announce(self) -> None:
+        self._is_announcement_due = False
+        self.announce(self.store)
+        if self.threads.has_waiting:
+            self.announce_soon()
+
+    def announce(self, store: Store) -> None:
+        calls = list(self.handling.values())
+        tickets = [it.ticket for it in calls if it.has_begun and not it.ticket.is_announced]
+        for first in range(0, len(tickets), 256):
+            store.steps.announce(tickets[first : first + 256]).add_done_callback(ignore_outcome)
+
+
+def ignore_outcome(call: asyncio.Future[Any]) -> None:
+    """For a call whose failure the step's own commit will meet as well."""
+    if not call.cancelled():
+        call.exception()
+
+
+def is_observed() -> bool:
+    """Whether this process makes spans or metrics."""
+    return RunTrace.may_be_wanted() or metrics.current() is not None
 
 
 def trace_of(ticket: Ticket) -> RunTrace | None:
@@ -68,50 +117,3 @@ def changed(what: str) -> WorkflowChanged:
         f"{what} The code has changed under this run. Deploy code that fits it and resume it; to "
         "change a graph under live runs, raise its version and serve both."
     )
-
-
-def report(notice: list[Any]) -> None:
-    """Trace, count or log something that a script did on the way."""
-    meters = metrics.current()
-    match notice:
-        case [b"ending", *fields]:
-            if meters or RunTrace.may_be_wanted():
-                _report_halt(Ending.read(fields), meters)
-        case [b"lost", stored, executor]:
-            meta = Meta.read(stored)
-            logger.warning(
-                "A step of %r in run %r was lost with its process.", executor.decode(), meta.run_id
-            )
-            if meters:
-                meters.lost(meta.workflow, executor.decode())
-        case [b"rejected", reason, where]:
-            logger.error(
-                "Set a message aside in the list %s, because %s. Find what sent it; other "
-                "messages are not affected.",
-                where.decode(),
-                reason.decode(),
-            )
-        case [b"newer_format", step, stored_format]:
-            logger.error(
-                "Step %s belongs to a run in format %s, from a newer flowq. It is left for "
-                "upgraded workers.",
-                step.decode(),
-                stored_format.decode(),
-            )
-
-
-def _report_halt(ending: Ending, meters: metrics.Metrics | None) -> None:
-    meta = ending.meta
-    if meters and ending.began is not None:
-        meters.run_ended(meta.workflow, ending.status, ending.time - ending.began)
-    if trace := RunTrace.if_wanted(meta.trace, meta.run_id, ending.invocation):
-        trace.halted(
-            meta.workflow,
-            meta.version,
-            ending.status,
-            ending.error,
-            at=ending.time,
-            invoked=ending.invoked,
-            session=ending.session,
-            began=ending.began,
-        )

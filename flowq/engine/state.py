@@ -1,53 +1,67 @@
 """One attempt's reads and writes of its run's shared state."""
 
 import asyncio
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
 
+from flowq.engine.outbox import Outbox
 from flowq.engine.runtime import Runtime
 from flowq.errors import InvalidInput
 from flowq.graph.options import check_name
-from flowq.store.records import Ticket
+from flowq.store.packing import Item, encode, payload_of
 from flowq.store.steps import WriteRaced
-from flowq.store.writes import Commit
 from flowq.threads import blocking
 from flowq.values import codec
 
+T = TypeVar("T")
 Update = tuple[Callable[[Any], Any], bytes]
 
+MOST_CHECKED_KEYS = 500
+"""Keys that one step both reads and writes. They must be checked and written in one move."""
 
-def _encode(key: str, value: Any) -> bytes:
-    return codec.encode(value, f"state[{key!r}]")
+
+def _name(key: str) -> str:
+    return f"state[{key!r}]"
 
 
-def _updated(key: str, payload: bytes | None, updates: list[Update]) -> bytes | None:
+def _updated(key: str, payload: bytes | None, updates: list[Update]) -> Item:
     for function, default in updates:
-        payload = _encode(key, function(codec.decode(payload or default)))
-    return payload
+        item = encode(function(codec.decode(payload or default)), _name(key))
+        payload = payload_of(item)
+    return item
 
 
 class SharedState:
-    def __init__(self, runtime: Runtime, ticket: Ticket) -> None:
+    def __init__(self, runtime: Runtime, outbox: Outbox) -> None:
         self._runtime = runtime
-        self._ticket = ticket
-        self._read: dict[str, tuple[bytes | None, int]] = {}
-        self._written: dict[str, bytes] = {}
+        self._outbox = outbox
+        self._run = outbox.ticket.run
+        self._read: dict[str, tuple[bytes | None, bytes]] = {}
+        self._written: dict[str, Item] = {}
         self._updates: dict[str, list[Update]] = {}
 
     def get(self, key: str, default: Any) -> Any:
-        payload = self._written.get(check_name("A state key", key))
-        if payload is None:
-            # Fetched only when asked for, so state that a step does not read costs it nothing.
-            if key not in self._read:
-                self._read[key] = blocking(self._fetch_aside(key))
-            payload = _updated(key, self._read[key][0], self._updates.get(key, []))
+        if check_name("A state key", key) in self._written:
+            return codec.decode(payload_of(self._written[key]))
+        # Fetched only when asked for, so state that a step does not read costs it nothing.
+        if key not in self._read:
+            self._read.setdefault(key, self._fetch(key))
+        payload = self._read[key][0]
+        if key in self._updates:
+            payload = payload_of(_updated(key, payload, self._updates[key]))
         return default if payload is None else codec.decode(payload)
 
-    async def _fetch_aside(self, key: str) -> tuple[bytes | None, int]:
-        return await self._runtime.side_store.steps.shared_state(self._ticket.run, key)
+    def _fetch(self, key: str) -> tuple[bytes | None, bytes]:
+        runtime = self._runtime
+
+        async def read_aside() -> tuple[bytes | None, bytes]:
+            return await runtime.side_store.steps.shared_state(self._run, key)
+
+        found = runtime.suspend(lambda: runtime.store.steps.shared_state(self._run, key))
+        return found[0] if found else blocking(read_aside())
 
     def set(self, key: str, value: Any) -> None:
-        self._written[key] = _encode(check_name("A state key", key), value)
+        self._written[key] = encode(value, _name(check_name("A state key", key)))
         self._updates.pop(key, None)
 
     def update(self, key: str, function: Callable[[Any], Any], default: Any) -> None:
@@ -57,31 +71,39 @@ class SharedState:
                 "from the old value to the new one."
             )
         if check_name("A state key", key) in self._written:
-            self._written[key] = _encode(key, function(codec.decode(self._written[key])))
+            self.set(key, function(self.get(key, None)))
         else:
-            self._updates.setdefault(key, []).append((function, _encode(key, default)))
+            self._updates.setdefault(key, []).append((function, codec.encode(default, _name(key))))
 
-    async def commit(self, commit: Commit) -> None:
-        """Commit the step with its writes, applying each update to the latest value."""
-        steps, ticket = self._runtime.store.steps, self._ticket
-        writes = commit["writes"] = [
-            (key, payload, self._read[key][1] if key in self._read else False)
-            for key, payload in self._written.items()
-        ]
+    async def commit(self, send: Callable[[dict[str, Item], dict[str, bytes]], Awaitable[T]]) -> T:
+        """Call `send` with the changes and the writers that they rest on, until no write races.
+
+        Each update is applied to the latest value.
+        """
+        read = {key: self._read[key][1] for key in self._written if key in self._read}
+        if len(read) + len(self._updates) > MOST_CHECKED_KEYS:
+            raise InvalidInput(
+                f"{self._outbox.node.id!r} reads and writes {len(read) + len(self._updates):,} "
+                f"keys of shared state in one step, and the limit is {MOST_CHECKED_KEYS}. Keep "
+                "them in one dict under one key."
+            )
+        for item in self._written.values():
+            self._outbox.count_bytes(item)
+        # The checked writes come first, so that they are applied in the call that checks them.
+        written = {key: self._written[key] for key in (*read, *self._written)}
         if not self._updates:
-            await steps.commit(ticket, commit)
-            return
+            return await send(written, read)
         # Steps in this process take turns, so that they only ever race with other processes.
-        async with self._runtime.update_locks.setdefault(ticket.run, asyncio.Lock()):
+        async with self._runtime.update_locks.setdefault(self._run, asyncio.Lock()):
             while True:
-                commit["writes"] = writes + [await self._apply(key) for key in self._updates]
+                updated = {}
+                for key, updates in self._updates.items():
+                    payload, read[key] = await self._runtime.store.steps.shared_state(
+                        self._run, key
+                    )
+                    updated[key] = _updated(key, payload, updates)
                 try:
-                    await steps.commit(ticket, commit)
-                    return
+                    return await send(updated | written, read)
                 except WriteRaced as race:
                     if race.key not in self._updates:
                         raise
-
-    async def _apply(self, key: str) -> tuple[str, bytes, int]:
-        payload, version = await self._runtime.store.steps.shared_state(self._ticket.run, key)
-        return key, _updated(key, payload, self._updates[key]) or b"", version

@@ -4,9 +4,10 @@ import asyncio
 import logging
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 
 from flowq.engine.runtime import Interruptible, Runtime
-from flowq.errors import StepTimeout
+from flowq.errors import FlowqError, StepTimeout
 from flowq.threads import throw_into
 
 logger = logging.getLogger("flowq.engine")
@@ -52,10 +53,12 @@ class Supervisor:
             await asyncio.sleep(_LOOK_SECONDS)
             running = set(list(runtime.handling.values()))  # noqa: C414 (list() is atomic)
             if running & earlier:
-                cancelled = await runtime.side_store.steps.cancelled_runs()
-                for attempt in running:
-                    if attempt.ticket.run in cancelled:
-                        runtime.loop.call_soon_threadsafe(attempt.cancel)
+                runtime.announce(runtime.side_store)  # The loop may be too blocked to.
+                with suppress(FlowqError):  # The next look asks again.
+                    cancelled = await runtime.side_store.steps.cancelled_runs()
+                    for attempt in running:
+                        if attempt.ticket.run in cancelled:
+                            runtime.loop.call_soon_threadsafe(attempt.cancel)
             earlier = running
 
     async def _watch_the_loop(self) -> None:

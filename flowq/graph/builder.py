@@ -20,7 +20,7 @@ from flowq.graph.edges import (
 )
 from flowq.graph.executors import Executor, StandsForExecutor
 from flowq.graph.graph import Blueprint
-from flowq.graph.options import TelemetryOptions, check_name, checks_options
+from flowq.graph.options import TelemetryOptions, check_name, check_record, checks_options
 from flowq.graph.rebinding import Opaque
 
 ExecutorLike = Executor | StandsForExecutor
@@ -33,6 +33,19 @@ def _check_choice(what: str, value: object, *choices: str) -> None:
     if value not in choices:
         allowed = " or ".join(map(repr, choices))
         raise InvalidInput(f"{what} is {brief(value)}, but must be {allowed}.")
+
+
+def _check_max_failures(most: object, on_error: str) -> None:
+    is_count = type(most) is int and 0 <= most <= MapEdgeGroup.MOST_ITEMS
+    if not (is_count or (type(most) is float and 0 <= most < 1)):
+        raise InvalidInput(
+            f"max_failures is {brief(most)}, but must be a whole number from 0 to "
+            f"{MapEdgeGroup.MOST_ITEMS:,}, or a fraction below 1 such as 0.01."
+        )
+    if on_error != "collect":
+        raise InvalidInput(
+            'max_failures needs on_error="collect". Without that, the first failure stops the run.'
+        )
 
 
 @checks_options
@@ -49,6 +62,8 @@ class GraphBuilder(Opaque):
         max_iterations: How often a message's ancestry may go round a cycle.
         on_failure: Gets a `Failed` when a run fails, for alerts and clean-up.
         retention: Seconds that a completed run is kept. Default: `FLOWQ_RETENTION_SECONDS`.
+        deadline: Seconds after which a run fails, unless it is submitted with its own.
+        record: True keeps all of each run's history, and False none. Default: about 64 KiB.
     """
 
     def __init__(
@@ -65,6 +80,8 @@ class GraphBuilder(Opaque):
         max_iterations: int = 100,
         on_failure: ExecutorLike | None = None,
         retention: float | None = None,
+        deadline: float | None = None,
+        record: bool | None = None,
     ) -> None:
         self._executors: dict[int, tuple[ExecutorLike, Executor]] = {}
         self._groups: list[EdgeGroup] = []
@@ -79,6 +96,10 @@ class GraphBuilder(Opaque):
         self._retention = retention
         if retention is not None:
             check_seconds("retention", retention, zero=False)
+        self._deadline = deadline
+        if deadline is not None:
+            check_seconds("deadline", deadline, zero=False)
+        self._record = check_record(record)
         if isinstance(output_from, str):
             _check_choice("output_from", output_from, "all")
         if isinstance(intermediate_output_from, str):
@@ -186,19 +207,24 @@ class GraphBuilder(Opaque):
         concurrency: int = 100,
         *,
         on_error: Literal["fail", "collect"] = "fail",
+        max_failures: float | None = None,
     ) -> Self:
         """Run the mapper on each item of the source's list, and collect the results in order.
 
         At most `concurrency` items of one list are open at a time. With `on_error="collect"`, an
-        item that fails for good arrives as a `Failed` and does not fail the run.
+        item that fails for good arrives as a `Failed` and does not fail the run, unless more
+        than `max_failures` do. That is a count, or a fraction of the list such as 0.01.
         """
         _check_choice("on_error", on_error, "fail", "collect")
+        if max_failures is not None:
+            _check_max_failures(max_failures, on_error)
         group = MapEdgeGroup(
             self._add(source),
             self._add(mapper),
             self._add(collector),
             concurrency=check_count("A map's concurrency", concurrency),
             collects_errors=on_error == "collect",
+            max_failures=max_failures,
         )
         return self._with(group)
 
@@ -245,5 +271,7 @@ class GraphBuilder(Opaque):
             intermediates=intermediate_ids,
             max_iterations=self._max_iterations,
             retention=self._retention,
+            deadline=self._deadline,
+            record=self._record,
             telemetry=self._telemetry,
         )

@@ -116,6 +116,11 @@ def collecting() -> Iterator[list[Graph]]:
         _keepers.pop()
 
 
+def latest_built(name: str) -> list[Graph]:
+    """The workflows of that name that this process holds, the latest first."""
+    return [graph for graph in reversed(list(_built.values())) if graph.name == name]
+
+
 class Catalog:
     def __init__(self, graphs: Iterable[Graph] = ()) -> None:
         self.workflows: dict[tuple[str, int], Graph] = {}

@@ -7,6 +7,8 @@ class Cycles:
     def __init__(self, successors: Mapping[str, Sequence[str]], start: str) -> None:
         finished, self._back_edges = _search(successors, start)
         self.reached = set(finished)
+        self.finished = finished
+        """The nodes that the start reaches, each after those that it leads to, bar cycles."""
         self._component = _components(successors, finished) if self._back_edges else {}
 
     def laps_after(self, source: str, target: str, laps: int) -> int:

@@ -45,6 +45,7 @@ class EdgeGroup:
         self.deciders = tuple(decider for decider in deciders if decider is not None)
         """The user's functions that `select` calls. With none, it is not asked."""
         self.reads_messages = bool(self.deciders)
+        self.is_async = any(map(inspect.iscoroutinefunction, self.deciders))
         self.most_targets = len(self.targets)
         """How many of them one message can reach."""
         for decider in self.deciders:
@@ -118,6 +119,7 @@ class FanInEdgeGroup(EdgeGroup):
     def __init__(self, sources: Sequence[str], target: str, *, reachable: bool) -> None:
         super().__init__(sources, [target])
         self.reachable = reachable
+        self.positions = {source: position for position, source in enumerate(sources, 1)}
 
     def carries(self, accepted: Any) -> Any:
         return element_type(accepted)
@@ -133,7 +135,14 @@ class MapEdgeGroup(EdgeGroup):
     MOST_ITEMS = 1_000_000
 
     def __init__(
-        self, source: str, mapper: str, collector: str, *, concurrency: int, collects_errors: bool
+        self,
+        source: str,
+        mapper: str,
+        collector: str,
+        *,
+        concurrency: int,
+        collects_errors: bool,
+        max_failures: float | None,
     ) -> None:
         super().__init__([source], [mapper])
         self.reads_messages = True
@@ -141,6 +150,13 @@ class MapEdgeGroup(EdgeGroup):
         self.collector = collector
         self.concurrency = concurrency
         self.collects_errors = collects_errors
+        self.max_failures = max_failures
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return {
+            name: vars(self)[name] for name in ("concurrency", "collects_errors", "max_failures")
+        }
 
     @property
     def edges(self) -> list[tuple[str, str]]:

@@ -1,12 +1,21 @@
 """The three ways to write an executor: a decorated function, a wrapped one, and a subclass."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from types import MethodType
 from typing import TYPE_CHECKING, Any, Protocol, TypedDict, Unpack, overload
 
 from flowq.errors import InvalidInput, brief, check_seconds
 from flowq.graph.handlers import Declaration, declared_in
-from flowq.graph.options import DEFAULT_QUEUE, UNSET_RETRY, Limit, Retry, check_name, checks_options
+from flowq.graph.options import (
+    DEFAULT_QUEUE,
+    UNDO_RETRY,
+    UNSET_RETRY,
+    Limit,
+    Retry,
+    check_name,
+    checks_options,
+)
 
 
 @dataclass(frozen=True)
@@ -22,6 +31,7 @@ class ExecutorOptions(TypedDict, total=False):
     timeout: float | None
     retry: Retry | None
     limit: Limit | Sequence[Limit] | None
+    undo: Callable[..., Any] | None
 
 
 @checks_options
@@ -37,6 +47,9 @@ class Executor:
         timeout: Seconds that one attempt may take. Default: no limit.
         retry: Default: one attempt, or five for a handler that raises `RetryAfter`.
         limit: Fleet-wide caps on its attempts, taken all or none.
+        undo: A function `(message[, ctx])`, or a method of this executor, that takes back what a
+            step did. It is called for each step that began, if the run then fails or is
+            cancelled. It has this executor's options, unless it is an `@executor` with its own.
     """
 
     def __init__(
@@ -47,6 +60,7 @@ class Executor:
         timeout: float | None = None,
         retry: Retry | None = None,
         limit: Limit | Sequence[Limit] | None = None,
+        undo: Callable[..., Any] | None = None,
     ) -> None:
         self.id = check_name("An executor's id", id)
         if timeout is not None:
@@ -62,6 +76,23 @@ class Executor:
             )
         queue = DEFAULT_QUEUE if queue is None else check_name(f"The queue of {id!r}", queue)
         self._flowq_policy = Policy(queue, timeout, retry or UNSET_RETRY, checked)
+        self._flowq_undo = None if undo is None else self._declare_undo(undo)
+
+    def _declare_undo(self, undo: Callable[..., Any]) -> tuple[Declaration, Policy]:
+        policy = self._flowq_policy
+        if isinstance(undo, FunctionExecutor):
+            declared, policy = undo._flowq_declared, replace(undo._flowq_policy, queue=policy.queue)
+        elif not callable(undo):
+            raise InvalidInput(
+                f"The undo of {self.id!r} is {brief(undo)}, but must be a function of the message."
+            )
+        elif isinstance(undo, MethodType) and undo.__self__ is self:
+            declared = Declaration(undo.__func__, (None,), None, None, is_method=True)
+        else:
+            declared = Declaration(undo, (None,), None, None, is_method=False)
+        return declared, replace(
+            policy, retry=UNDO_RETRY
+        ) if policy.retry is UNSET_RETRY else policy
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {vars(self).get('id')!r}>"

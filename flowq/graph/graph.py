@@ -32,6 +32,8 @@ class Blueprint:
     intermediates: Sequence[str] | Literal["all", "all_other"] | None
     max_iterations: int
     retention: float | None
+    deadline: float | None
+    record: bool | None
     telemetry: TelemetryOptions
 
 
@@ -45,6 +47,8 @@ class Graph(Opaque):
         self.description = blueprint.description
         self.max_iterations = blueprint.max_iterations
         self.retention = blueprint.retention
+        self.deadline = blueprint.deadline
+        self.record = blueprint.record
         self.telemetry = blueprint.telemetry
         self.instance = secrets.token_hex(4)
         self.groups = tuple(blueprint.groups)
@@ -64,6 +68,8 @@ class Graph(Opaque):
                 )
             if isinstance(group, MapEdgeGroup):
                 self.nodes[group.mapper].map = group
+                self.nodes[group.sources[0]].feeds_a_map = True
+        self.successors = successors
         self.cycles = Cycles(successors, self.start_node.id)
         self._choose_outputs(blueprint, successors)
 
@@ -122,6 +128,11 @@ class Graph(Opaque):
                 {"executor": node.id, "request": describe(request), "response": describe(response)}
                 for node in nodes
                 for request, response in (handler.takes for handler in node.response_handlers)
+            ],
+            "signals": [
+                {"executor": node.id, "name": name, "input": describe(node.signal_type(name))}
+                for node in nodes
+                for name in node.signals
             ],
             "outputs": [node.id for node in nodes if node.returns_as == "output"],
             "on_failure": self.on_failure and self.on_failure.id,

@@ -15,7 +15,7 @@ from typing_extensions import TypeVar
 
 from flowq.errors import InvalidWorkflow, brief
 from flowq.graph.annotations import Scope, layers, signature_of
-from flowq.graph.options import checks_options
+from flowq.graph.options import check_name, checks_options
 from flowq.values.codec.classes import subclasses
 from flowq.values.hints import UNREADABLE, alternatives, split
 from flowq.values.types.matching import Matcher, matcher
@@ -48,6 +48,8 @@ class Handler:
     is_async: bool
     wants_context: bool
     tests: tuple[Matcher, ...]
+    signal: str | None = None
+    """The name of the signal, for a `@signal_handler`."""
 
 
 class Declaration:
@@ -61,6 +63,7 @@ class Declaration:
         yields: Any,
         *,
         is_method: bool,
+        signal: str | None = None,
     ) -> None:
         if not callable(function):
             raise InvalidWorkflow(
@@ -68,7 +71,7 @@ class Declaration:
                 "@executor(id=...)."
             )
         self.function, self.takes, self.sends, self.yields = function, takes, sends, yields
-        self.is_method = is_method
+        self.is_method, self.signal = is_method, signal
         named = (each.__qualname__ for each in layers(function) if hasattr(each, "__qualname__"))
         self.name: str = next(named, type(function).__qualname__)
         self._scope = Scope(function)
@@ -93,7 +96,8 @@ class Declaration:
         generators = (inspect.isgeneratorfunction, inspect.isasyncgenfunction)
         if any(is_generator(self.function) for is_generator in generators):
             raise InvalidWorkflow(
-                f"Handler {self.name} is a generator. Call ctx.send_message() in place of yield."
+                f"Handler {self.name} is a generator. Call ctx.send_message() in place of yield. "
+                "To feed a map, return a generator."
             )
         options = ("input",) if len(inputs) == 1 else ("request", "response")
         takes = tuple(
@@ -116,6 +120,7 @@ class Declaration:
             is_async=any(map(inspect.iscoroutinefunction, layers(self.function))),
             wants_context=context is not None,
             tests=tuple(map(matcher, takes)),
+            signal=self.signal,
         )
 
     def _check_parameters(
@@ -235,9 +240,12 @@ def _hides_handler(member: Any, name: str) -> bool:
     )
 
 
-def _marker(takes: tuple[Any, ...], sends: Any, yields: Any) -> Callable[[Function], Function]:
+def _marker(
+    takes: tuple[Any, ...], sends: Any, yields: Any, signal: str | None = None
+) -> Callable[[Function], Function]:
     def mark(method: Function) -> Function:
-        setattr(method, MARK, Declaration(method, takes, sends, yields, is_method=True))
+        declared = Declaration(method, takes, sends, yields, is_method=True, signal=signal)
+        setattr(method, MARK, declared)
         return method
 
     return mark
@@ -280,3 +288,16 @@ def response_handler(
     """Mark a method `(self, request, response, ctx)` as taking the answers to `request_info`."""
     mark = _marker((request, response), output, workflow_output)
     return mark if method is None else mark(method)
+
+
+@checks_options
+def signal_handler(
+    name: str, /, *, input: Any = None, output: Any = None, workflow_output: Any = None
+) -> Callable[[Function], Function]:
+    """Mark a method `(self, value[, ctx])` as getting each `run.signal(name, value)`.
+
+    It runs as a step of its executor, at any time in the run's life.
+    """
+    if callable(name):
+        raise InvalidWorkflow('Say which signal it is for, as in @signal_handler("cancel").')
+    return _marker((input,), output, workflow_output, check_name("A signal's name", name))

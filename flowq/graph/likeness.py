@@ -16,6 +16,7 @@ from flowq.graph.rebinding import fields_of
 from flowq.values import codec
 
 _COMPARED_WHOLE = (type(None), bool, int, str, bytes, bytearray, ModuleType)
+_DECLARATIONS = ("_flowq_declared", "_flowq_undo")
 _MADE_BY_PYTHON = ("__annotate__", "__annotate_func__", "_abc_impl")
 # These differ between a script and the same file as an imported module.
 _WHERE_IT_WAS_LOADED = ("__name__", "__file__")
@@ -41,12 +42,11 @@ def _pieces(graph: Graph) -> dict[str, Any]:
 
 def _behaviour(node: Node) -> list[Any]:
     executor, attributes = node.executor, node.attributes
-    handlers = (*node.handlers, *node.response_handlers)
     return [
         type(executor),
-        node.policy,
+        (node.policy, node.undo_policy),
         (node.yields_as, node.returns_as),
-        [(handler.function, handler.takes) for handler in handlers],
+        [(each.function, each.takes, each.signal) for each in node.every_handler],
         attributes and {name: codec.digest(each) for name, each in attributes.initial.items()},
         attributes and (attributes.shared, attributes.resources),
         isinstance(executor, WorkflowExecutor) and executor.workflow,
@@ -114,7 +114,7 @@ def _parts(value: Any, twin: Any) -> list[Any]:
     if issubclass(cls, Graph):
         return [_pieces(value)]
     if issubclass(cls, Executor):
-        return [{name: each for name, each in vars(value).items() if name != "_flowq_declared"}]
+        return [{name: each for name, each in vars(value).items() if name not in _DECLARATIONS}]
     return _state(value)
 
 

@@ -22,19 +22,28 @@ class Node:
         self.id = executor.id
         self.policy = executor._flowq_policy
         read = [each.read() for each in executor._flowq_declarations()]
-        self.handlers = [handler for handler in read if len(handler.takes) == 1]
+        self.handlers = [each for each in read if len(each.takes) == 1 and not each.signal]
         self.response_handlers = [handler for handler in read if len(handler.takes) == 2]
         if not self.handlers:
             raise InvalidWorkflow(f"Executor {self.id!r} has no handler. Mark a method @handler.")
         self._for_message = HandlerChoice(self.id, self.handlers)
         self._for_response = HandlerChoice(self.id, self.response_handlers)
+        self.signals = {
+            name: [each for each in read if each.signal == name]
+            for name in dict.fromkeys(each.signal for each in read if each.signal)
+        }
+        """The handlers of each signal."""
+        self._for_signal = {name: HandlerChoice(self.id, it) for name, it in self.signals.items()}
+        declared_undo, self.undo_policy = executor._flowq_undo or (None, self.policy)
+        self.undo = declared_undo.read() if declared_undo else None
+        self.every_handler = [*read, self.undo] if self.undo else read
         self.accepts = union([handler.takes[0] for handler in self.handlers])
         self.takes = matcher(self.accepts)
         self.sends = union([each for handler in read for each in (handler.sends, handler.returns)])
         self.yields = union([handler.yields for handler in read])
         self.returns = union([handler.returns for handler in read])
         try:
-            has_state = any(handler.is_method for handler in read)
+            has_state = any(handler.is_method for handler in self.every_handler)
             self.attributes = Attributes(executor) if has_state else None
         except UnsupportedValue as error:
             raise InvalidWorkflow(f"Executor {self.id!r}: {error}") from None
@@ -50,6 +59,7 @@ class Node:
         """The declared type of what comes from each source."""
         self.map: MapEdgeGroup | None = None
         """The map whose mapper this is."""
+        self.feeds_a_map = False
         self.yields_as: OutputKind | None = None
         self.returns_as: OutputKind | None = None
 
@@ -72,6 +82,12 @@ class Node:
             return self._for_response.choose(arguments)
         declared = self.receives.get(sources[0], Any) if len(sources) == 1 else Any
         return self._for_message.choose(arguments[0], declared)
+
+    def signal_type(self, name: str) -> Any:
+        return union([handler.takes[0] for handler in self.signals[name]])
+
+    def signal_handler_for(self, name: str, value: Any) -> Handler | None:
+        return self._for_signal[name].choose(value)
 
 
 class Outlet:

@@ -38,6 +38,12 @@ def check_name(what: str, name: str) -> str:
     return name
 
 
+def check_record(record: bool | None) -> bool | None:
+    if record is not None and not isinstance(record, bool):
+        raise InvalidInput(f"record is {brief(record)}, but must be True, False or None.")
+    return record
+
+
 def _is_text(name: str) -> bool:
     return name.isascii() or not re.search("[\ud800-\udfff]", name)
 
@@ -121,6 +127,7 @@ class Retry:
 
 
 UNSET_RETRY = Retry(5, on=RetryAfter)
+UNDO_RETRY = Retry(5, backoff=0.25)
 
 
 @checks_options

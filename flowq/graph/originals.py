@@ -137,7 +137,7 @@ class _Search:
                 self._originals[id(copy)], self._seen[id(copy)] = node.executor, copy
                 roots += vars(copy).values()
             roots += (limit.key for limit in node.policy.limits)
-            for handler in (*node.handlers, *node.response_handlers):
+            for handler in node.every_handler:
                 function = handler.function
                 roots.append(MethodType(function, copy) if handler.is_method else function)
         self._ahead += map(_Reached, roots)

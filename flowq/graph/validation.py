@@ -7,12 +7,15 @@ from flowq.errors import InvalidWorkflow, UnsupportedValue, brief
 from flowq.graph.choice import check_targets
 from flowq.graph.edges import FanInEdgeGroup, MapEdgeGroup
 from flowq.graph.graph import Graph, WorkflowExecutor
+from flowq.graph.handlers import Handler
+from flowq.graph.iterables import as_list_type
 from flowq.graph.nodes import Node
 from flowq.graph.options import Failed
 from flowq.graph.originals import check_originals
 from flowq.values import codec
-from flowq.values.hints import alternatives
+from flowq.values.hints import alternatives, union
 from flowq.values.types import describe, element_type, may_match
+from flowq.values.types.subtyping import is_subtype
 
 
 def validate(graph: Graph) -> None:
@@ -36,6 +39,8 @@ def validate(graph: Graph) -> None:
         # Where a condition chooses, the types need not.
         by_type = [each.carried for each in node.outlets.values() if not each.group.deciders]
         check_targets(node.id, node.sends, ChainMap(*by_type))
+        if node.undo:
+            _check_undo(node, node.undo)
         if node.map:
             _check_map(graph, node.map, degrees[node.id])
     if graph.on_failure:
@@ -57,8 +62,10 @@ def _check_reached(graph: Graph) -> None:
 
 def _check_declared_types(graph: Graph) -> None:
     for node in graph.nodes.values():
-        for handler in (*node.handlers, *node.response_handlers):
-            for declared in (*handler.takes, handler.sends, handler.yields, handler.returns):
+        for handler in node.every_handler:
+            results = (handler.sends, handler.returns) if handler is not node.undo else ()
+            listed = map(as_list_type, results) if node.feeds_a_map else results
+            for declared in (*handler.takes, handler.yields, *listed):
                 try:
                     codec.check_type(declared)
                 except UnsupportedValue as error:
@@ -68,7 +75,7 @@ def _check_declared_types(graph: Graph) -> None:
 def _check_limits(graph: Graph) -> None:
     caps: dict[str, tuple[Any, str]] = {}
     for node in graph.nodes.values():
-        for limit in node.policy.limits:
+        for limit in (*node.policy.limits, *node.undo_policy.limits):
             cap = (limit.concurrency, limit.starts_per_window())
             first, user = caps.setdefault(limit.name, (cap, node.id))
             if first != cap:
@@ -85,7 +92,10 @@ def _check_edge(source: Node, target: Node, carried: Any, gathers: bool) -> None
             f"list. Declare its message as list[{describe(source.sends)}]."
         )
     # One that declares no messages may still be meant to send none.
-    if alternatives(source.sends) and not may_match(source.sends, carried):
+    sends = (
+        union([source.sends, as_list_type(source.sends)]) if source.feeds_a_map else source.sends
+    )
+    if alternatives(sends) and not may_match(sends, carried):
         raise InvalidWorkflow(
             f"The edge {source.id!r} -> {target.id!r} can carry nothing: {source.id!r} sends "
             f"{describe(source.sends)}, and {target.id!r} needs {describe(carried)} from it. "
@@ -93,11 +103,26 @@ def _check_edge(source: Node, target: Node, carried: Any, gathers: bool) -> None
         )
 
 
+def _check_undo(node: Node, undo: Handler) -> None:
+    for message in alternatives(node.accepts):
+        if message is not Any and not is_subtype(message, undo.takes[0]):
+            raise InvalidWorkflow(
+                f"The undo of {node.id!r}, {undo.name}, takes {describe(undo.takes[0])}, but it "
+                f"gets the message that the step got, which may be {describe(message)}. Declare it "
+                f"as {describe(node.accepts)}. What the step sent is in ctx.original_sent."
+            )
+
+
 def _check_map(graph: Graph, group: MapEdgeGroup, degree: int) -> None:
     mapper, collector = graph.nodes[group.mapper], graph.nodes[group.collector]
     if degree != 2 or mapper is graph.start_node or mapper is collector:
         raise InvalidWorkflow(
             f"The mapper {mapper.id!r} has other edges. Give the map an executor of its own."
+        )
+    if mapper.signals:
+        raise InvalidWorkflow(
+            f"The mapper {mapper.id!r} has a @signal_handler, but a mapper handles only items. "
+            "Put it on another executor."
         )
     results = element_type(collector.accepts)
     _check_edge(mapper, collector, results, gathers=True)

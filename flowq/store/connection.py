@@ -1,7 +1,8 @@
 """One pipelined connection to Redis that mends itself.
 
 redis-py reads the URL and sets up TLS, and hiredis speaks the protocol. redis-py's own asyncio
-client would cost more per command than flowq spends on a whole step.
+client would cost more per command than flowq spends on a whole step. The protocol is
+RESP3, in which one connection carries both commands and what is published.
 """
 
 import asyncio
@@ -20,7 +21,7 @@ from flowq.settings import Settings
 
 logger = logging.getLogger("flowq.store")
 
-Argument = bytes | str | int | float
+Argument = bytes | memoryview | str | int | float
 Command = tuple[Argument, ...]
 
 CLIENT_PATIENCE_SECONDS = 30
@@ -33,15 +34,15 @@ _ADVICE = {
     "WRONGPASS": _CREDENTIALS,
     "NOAUTH": _CREDENTIALS,
     "NOPERM": "Give flowq's ACL user the rules `~* &* +@all -@dangerous +info`.",
-    "OOM": "Raise its maxmemory, or delete finished runs.",
     "READONLY": "Point FLOWQ_REDIS_URL at the primary.",
     "LOADING": "",
     "BUSY": "",
     "MASTERDOWN": "",
     "MISCONF": "",
     "NOREPLICAS": "",
+    "ERR max number of clients": "Raise its maxclients.",
 }
-_NOT_WORTH_WAITING = ("WRONGPASS", "NOAUTH", "NOPERM", "OOM")
+_NOT_WORTH_WAITING = ("WRONGPASS", "NOAUTH", "NOPERM")
 
 
 class CommandFailed(FlowqError):
@@ -53,7 +54,7 @@ class Refused(Unavailable):
 
 
 class _Socket(asyncio.Protocol):
-    def __init__(self, silence_seconds: float, on_message: Callable[[bytes, bytes], None]) -> None:
+    def __init__(self, silence_seconds: float, on_message: Callable[[bytes], None]) -> None:
         self._loop = asyncio.get_running_loop()
         self._reader = hiredis.Reader()
         self._replies: deque[asyncio.Future[Any]] = deque()
@@ -61,7 +62,6 @@ class _Socket(asyncio.Protocol):
         self._silence_seconds = silence_seconds
         self._reads = 0
         self._watch: asyncio.TimerHandle | None = None
-        self.subscribed = False
         self.closed: asyncio.Future[None] = self._loop.create_future()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
@@ -82,8 +82,8 @@ class _Socket(asyncio.Protocol):
         self._reader.feed(data)
         try:
             while (reply := self._reader.gets()) is not False:
-                if self.subscribed and isinstance(reply, list) and reply[0] == b"message":
-                    self._on_message(reply[1], reply[2])
+                if type(reply) is hiredis.PushNotification and reply[0] == b"message":
+                    self._on_message(reply[2])
                 elif not (waiter := self._replies.popleft()).done():
                     waiter.set_result(reply)
         except (hiredis.ProtocolError, IndexError):
@@ -128,22 +128,19 @@ class Connection:
     and otherwise after `CLIENT_PATIENCE_SECONDS`.
     """
 
-    def __init__(
-        self,
-        settings: Settings,
-        patient: bool,
-        channels: tuple[str, ...] = (),
-        on_message: Callable[[bytes, bytes], None] = lambda channel, message: None,
-    ) -> None:
+    def __init__(self, settings: Settings, patient: bool, channel: str | None = None) -> None:
         self._settings = settings
         self._patient = patient
-        self._channels = channels
-        self._on_message = on_message
+        self._channel = channel
         self._socket: _Socket | None = None
         self._connecting = asyncio.Lock()
         self._complained_at: float | None = None
-        self._shut = False
+        self._shut: str | None = None
         self.connections = 0
+        self.on_message: Callable[[bytes], None] = lambda message: None
+        """Gets what is published on the channel, which is subscribed to before any command."""
+        self.on_drop: Callable[[], None] = lambda: None
+        """Is called when the connection breaks, after which messages may have been missed."""
 
     @property
     def is_worth_waiting_for(self) -> bool:
@@ -164,7 +161,7 @@ class Connection:
                 deadline = deadline or time.monotonic() + CLIENT_PATIENCE_SECONDS
                 hopeful = self.is_worth_waiting_for and not isinstance(problem, Refused)
                 if self._shut or not (self._patient or (hopeful and time.monotonic() < deadline)):
-                    raise problem from None
+                    raise (Unavailable(self._shut) if self._shut else problem) from None
                 if pause > 0.01:
                     self._complain(problem)
                 await asyncio.sleep(pause)
@@ -175,12 +172,8 @@ class Connection:
                     logger.warning("Redis at %s is serving again.", self._settings.address)
                 return reply
 
-    async def wait_until_dropped(self) -> None:
-        if self._socket:
-            await asyncio.shield(self._socket.closed)
-
-    def close(self) -> None:
-        self._shut = True
+    def close(self, why: str = "") -> None:
+        self._shut = why or f"The connection to {self._settings.address} has been closed."
         if self._socket:
             self._socket.transport.abort()
 
@@ -202,8 +195,8 @@ class Connection:
         )
 
     def _error_for(self, reply: Exception, live: _Socket) -> FlowqError:
-        code = str(reply).partition(" ")[0]
-        if code not in _ADVICE:
+        code = next((code for code in _ADVICE if str(reply).startswith(f"{code} ")), None)
+        if code is None:
             return CommandFailed(str(reply))
         if code == "READONLY":
             live.transport.abort()  # after a failover the same name leads to the new primary
@@ -214,19 +207,20 @@ class Connection:
     async def _reconnect(self) -> _Socket:
         async with self._connecting:
             if self._shut:
-                raise Unavailable(f"The connection to {self._settings.address} has been closed.")
+                raise Unavailable(self._shut)
             if self._socket is None or self._socket.closed.done():
                 # The first parse imports redis-py, which must not count against the timeout.
                 target = _parse(self._settings.redis_url)
                 async with asyncio.timeout(_CONNECT_SECONDS):
                     self._socket = await self._connect(target)
+                self._socket.closed.add_done_callback(lambda _: self.on_drop())
                 self.connections += 1
             return self._socket
 
     async def _connect(self, target: Any) -> _Socket:
         loop = asyncio.get_running_loop()
         silence = min(max(self._settings.lease_seconds / 3, 2), 5)
-        live = _Socket(silence, self._on_message)
+        live = _Socket(silence, lambda message: self.on_message(message))
         if path := getattr(target, "path", None):
             await loop.create_unix_connection(lambda: live, path)
         else:
@@ -242,32 +236,38 @@ class Connection:
         return live
 
     async def _greet(self, live: _Socket, target: Any) -> None:
-        greeting: list[Command] = []
+        hello: Command = ("HELLO", 3)
         if target.username or target.password:
-            greeting.append(("AUTH", target.username or "default", target.password or ""))
-        greeting.append(("SELECT", target.db) if target.db else ("PING",))
-        greeting += [("SUBSCRIBE", channel) for channel in self._channels]
+            hello += ("AUTH", target.username or "default", target.password or "")
+        greeting: list[Command] = [hello]
+        if target.db:
+            greeting.append(("SELECT", target.db))
+        if self._channel:
+            greeting.append(("SUBSCRIBE", self._channel))
         for command in greeting:
             reply = await live.send(command)
             if isinstance(reply, hiredis.ReplyError):
                 error = self._error_for(reply, live)
                 if isinstance(error, CommandFailed):
                     # Redis quotes a command that it does not know, password and all.
-                    why = "" if command[0] == "AUTH" else f": {reply}"
+                    why = ". flowq needs Redis 7.0 or later" if command is hello else f": {reply}"
                     error = Refused(
                         f"Redis at {self._settings.address} refused {command[0]!s}{why}. "
                         "Check FLOWQ_REDIS_URL."
                     )
                 raise error
-            live.subscribed = command[0] == "SUBSCRIBE"
 
 
 def _parse(url: str) -> Any:
+    from redis import RedisError
     from redis.asyncio import ConnectionPool
 
     try:
-        return ConnectionPool.from_url(url).make_connection()  # type: ignore[no-untyped-call]
-    except (TypeError, ValueError) as error:
+        target = ConnectionPool.from_url(url).make_connection()  # type: ignore[no-untyped-call]
+        if hasattr(target, "ssl_context"):
+            target.ssl_context.get()
+        return target
+    except (TypeError, ValueError, OSError, RedisError) as error:
         raise InvalidInput(
             f"FLOWQ_REDIS_URL has an option that redis-py refuses: {error}"
         ) from None

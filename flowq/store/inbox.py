@@ -1,79 +1,41 @@
 """Being told instead of asking: one subscription, however many are waiting."""
 
 import asyncio
-import contextvars
-import secrets
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
 
-from flowq.store.connection import Connection
 from flowq.store.keys import escape
 from flowq.store.link import Link
-from flowq.store.runs import Report
-from flowq.store.scripts import unpack
+from flowq.store.packing import unpack
+from flowq.store.records import Snapshot
 
-_PING_SECONDS = 10
 _MOST_LETTERS = 256
+# Nobody is told when Redis is flushed or demoted, so readers also look for themselves now and then.
+_LOOK_SECONDS = 2
+_LOOKS_PER_SECOND = 500
 
-
-class Subscription:
-    """Stays subscribed. `on_gap` is called each time that it begins, as it may have missed some."""
-
-    def __init__(
-        self,
-        link: Link,
-        channel: str,
-        on_message: Callable[[bytes], None],
-        on_gap: Callable[[], None],
-    ) -> None:
-        self._connection = Connection(
-            link.settings, True, (channel,), lambda _, message: on_message(message)
-        )
-        self._on_gap = on_gap
-        self._task = asyncio.create_task(self._stay(), context=contextvars.Context())
-
-    async def _stay(self) -> None:
-        connections = 0
-        while True:
-            await self._connection.call("PING")
-            if connections != self._connection.connections:
-                connections = self._connection.connections
-                self._on_gap()
-            try:
-                async with asyncio.timeout(_PING_SECONDS):
-                    await self._connection.wait_until_dropped()
-            except TimeoutError:
-                continue
-
-    def close(self) -> None:
-        self._task.cancel()
-        self._connection.close()
-
-
-class Letter(NamedTuple):
-    report: Report
-    entries: list[bytes] | None
-    """The newest events, if they were asked for and are small."""
+_Address = tuple[bytes, bytes | None]
 
 
 class Mailbox:
-    """The letters about one run, for one reader. None among them means "look for yourself"."""
+    """The letters about one run or turn, for one reader. None among them means "look again"."""
 
     def __init__(self) -> None:
-        self._letters: deque[Letter | None] = deque()
+        self._letters: deque[Snapshot | None] = deque()
         self._arrival: asyncio.Future[None] | None = None
+        self.is_quiet = False
 
-    def put(self, letter: Letter | None) -> None:
-        if len(self._letters) == _MOST_LETTERS:
+    def put(self, letter: Snapshot | None) -> None:
+        if len(self._letters) == _MOST_LETTERS or (letter is None and None in self._letters):
             self._letters.clear()
             letter = None
         self._letters.append(letter)
+        self.is_quiet = False
         if self._arrival and not self._arrival.done():
             self._arrival.set_result(None)
 
-    async def get(self) -> Letter | None:
+    async def get(self) -> Snapshot | None:
         if not self._letters:
             self._arrival = asyncio.get_running_loop().create_future()
             await self._arrival
@@ -81,37 +43,57 @@ class Mailbox:
 
 
 class Inbox:
-    def __init__(self, link: Link) -> None:
-        self.id = secrets.token_hex(8)
-        self._link = link
-        self._mailboxes: dict[bytes, list[Mailbox]] = {}
-        self._subscription: Subscription | None = None
+    def __init__(self, link: Link, id: str) -> None:
+        self.id = id
+        self._mailboxes: dict[_Address, list[Mailbox]] = {}
+        self._next_look: asyncio.TimerHandle | None = None
+        link.connection.on_message, link.connection.on_drop = self._sort, self._alert_all
 
     @property
     def has_readers(self) -> bool:
         return bool(self._mailboxes)
 
     @contextmanager
-    def mailbox(self, run_id: str) -> Iterator[Mailbox]:
-        if self._subscription is None:
-            channel = self._link.keys("inbox", self.id)
-            self._subscription = Subscription(self._link, channel, self._sort, self._alert_all)
-        run, mailbox = escape(run_id).encode(), Mailbox()
-        readers = self._mailboxes.setdefault(run, [])
+    def mailbox(self, run_id: str, turn: str | None = None) -> Iterator[Mailbox]:
+        address = escape(run_id).encode(), None if turn is None else turn.encode()
+        mailbox, readers = Mailbox(), self._mailboxes.setdefault(address, [])
         readers.append(mailbox)
+        if self._next_look is None:
+            self._look_later()
         try:
             yield mailbox
         finally:
             readers.remove(mailbox)
             if not readers:
-                del self._mailboxes[run]
+                del self._mailboxes[address]
+
+    def _look_later(self) -> None:
+        seconds = max(_LOOK_SECONDS, len(self._mailboxes) / _LOOKS_PER_SECOND)
+        self._next_look = asyncio.get_running_loop().call_later(seconds / 2, self._alert_the_quiet)
+
+    def _alert_the_quiet(self) -> None:
+        self._next_look = None
+        for readers in self._mailboxes.values():
+            for mailbox in readers:
+                if mailbox.is_quiet:
+                    mailbox.put(None)
+                else:
+                    mailbox.is_quiet = True
+        if self._mailboxes:
+            self._look_later()
 
     def _sort(self, message: bytes) -> None:
-        for run, report, entries in unpack(message):
-            if readers := self._mailboxes.get(run):
-                letter = Letter(Report.read(report), entries or None)
-                for mailbox in readers:
-                    mailbox.put(letter)
+        for letter in unpack(message):
+            run, turn = letter[b"id"], letter.get(b"turn")
+            if b"head" in letter:
+                for mailbox in self._mailboxes.get((run, None), ()):
+                    mailbox.put(Snapshot(letter))
+                continue
+            # With no turn named, the letter is for everyone who waits on that run.
+            named = [(run, turn)] if isinstance(turn, bytes) else self._mailboxes
+            for address in named:
+                for mailbox in self._mailboxes.get(address, ()) if address[0] == run else ():
+                    mailbox.put(None)
 
     def _alert_all(self) -> None:
         for readers in self._mailboxes.values():
@@ -119,6 +101,6 @@ class Inbox:
                 mailbox.put(None)
 
     def close(self) -> None:
-        if self._subscription:
-            self._subscription.close()
+        if self._next_look:
+            self._next_look.cancel()
         self._alert_all()

@@ -1,51 +1,10 @@
-"""Every Redis key and channel. Scripts get these stems as the Lua table `key`.
+"""How keys are spelled. `schema.py` lists them."""
 
-A run has four keys. They never expire while it lives, and all expire together once it has ended.
-
-    run:{id}       hash   the run's state; `lua/lib/runs.lua` lists the fields
-    log:{id}       list   its events, oldest first
-    gather:{id}    hash   the items and results of its maps
-    alarms:{id}    zset   its timers, by when they are due
-
-The fleet's keys start with the format version, so releases with different formats keep apart.
-
-    queue:{queue}:{flow}[:new]  list   Celery messages: steps of started runs, and of new ones
-    ready                       set    the lists that hold messages
-    workers                     zset   workers, by when their lease runs out
-    roster                      hash   what each worker says of itself
-    idle                        zset   workers waiting for messages, by how many they hold
-    serves:{worker}             set    the lists that a worker takes from
-    servers:{list}              set    the workers that take from a list
-    lease:{worker}              hash   token -> the step or ordinary task that it holds
-    losses                      hash   how often each ordinary task was lost, until it ends
-    rejected                    list   the last 1,000 messages set aside; expires in 7 days
-    timers                      zset   runs and limits, by their next timer; children yet to stop
-    cancelling                  set    cancelled runs that still have steps in flight
-    holders:{bucket}            set    the steps inside a limit
-    starts:{bucket}             zset   a limit's recent starts; expires with its rate's window
-    line:{bucket}               list   the steps that wait for a limit
-    workflows                   set    the names that have runs
-    index:{status}:{workflow}   zset   runs, by when they were submitted
-    expiry                      zset   index entries, by when their run expires
-    endings                     list   halts made by clients, for a worker to trace; lasts a day
-    reply:{caller}              string a caller's last reply, for a repeated call; expires in 1 hour
-    inbox:{listener}            channel  wakes one worker, or tells one client of its runs
-    clock                       channel  tells workers of a timer that is due soon
-
-Ordinary Celery tasks stay where kombu puts them: in a list named after their queue.
-"""
-
+from functools import lru_cache
 from hashlib import blake2b
 from urllib.parse import quote, unquote
 
-FORMAT = 1
-
-_OF_A_RUN = ("run:", "log:", "gather:", "alarms:")
-_OF_THE_FLEET = (
-    *("queue:", "ready", "workers", "roster", "idle", "serves:", "servers:", "lease:", "losses"),
-    *("rejected", "timers", "cancelling", "holders:", "starts:", "line:", "workflows", "index:"),
-    *("expiry", "endings", "reply:", "inbox:", "clock"),
-)
+from flowq.store.schema import FLEET_KEYS, FORMAT, RUN_KEYS
 
 
 def escape(text: str) -> str:
@@ -62,34 +21,39 @@ def flow(name: str, version: int) -> str:
     return f"{escape(name)}@{version}"
 
 
-def bucket(limit: str, key: str | None) -> str:
-    """How keys spell a limit, or its share for one key. That comes from a message, so is hashed."""
+@lru_cache(maxsize=4096)
+def parse_flow(text: bytes | str) -> tuple[str, int]:
+    name, _, version = unquote(text).rpartition("@")
+    return name, int(version)
+
+
+def with_key(name: str, key: str | None) -> str:
+    """A limit's or a workflow's share for one key. That may come from a message, so is hashed."""
     if key is None:
-        return escape(limit)
-    return f"{escape(limit)}:{blake2b(key.encode(errors='replace'), digest_size=12).hexdigest()}"
+        return escape(name)
+    return f"{escape(name)}:{blake2b(key.encode(errors='replace'), digest_size=12).hexdigest()}"
+
+
+def executor_site(executor_id: str) -> str:
+    return f"x:{executor_id}"
+
+
+def group_site(group_id: str, source_id: str) -> str:
+    return f"g:{group_id}:{source_id}"
+
+
+STEMS = {
+    **{stem.rstrip(":"): stem for stem in RUN_KEYS},
+    **{stem.rstrip(":"): f"{FORMAT}:{stem}" for stem in FLEET_KEYS},
+}
 
 
 class Keys:
-    def __init__(self, prefix: str) -> None:
+    """The keys of one partition. On a Cluster, `tag` puts them all into one slot."""
+
+    def __init__(self, prefix: str, tag: str = "") -> None:
         self.celery = f"{prefix}:" if prefix else ""
-        base = f"{self.celery}flowq:"
-        self.stems = {
-            "base": base,
-            **{stem.rstrip(":"): f"{base}{stem}" for stem in _OF_A_RUN},
-            **{stem.rstrip(":"): f"{base}{FORMAT}:{stem}" for stem in _OF_THE_FLEET},
-        }
+        self.base = f"{self.celery}flowq:" + (f"{{{tag}}}:" if tag else "")
 
     def __call__(self, stem: str, rest: str = "") -> str:
-        return self.stems[stem] + rest
-
-    def step_lists(self, queue: str, flow: str) -> tuple[str, str]:
-        started = self("queue", f"{escape(queue)}:{flow}")
-        return started, f"{started}:new"
-
-    def parse_list(self, name: str) -> tuple[str, str | None, int | None]:
-        """The queue, workflow and version of a list. Ordinary tasks have only the first."""
-        if not name.startswith(self.stems["queue"]):
-            return name.removeprefix(self.celery).partition("\x06")[0], None, None
-        queue, flow = name.removeprefix(self.stems["queue"]).split(":")[:2]
-        workflow, _, version = flow.rpartition("@")
-        return unquote(queue), unquote(workflow), int(version)
+        return f"{self.base}{STEMS[stem]}{rest}"

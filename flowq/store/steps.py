@@ -1,15 +1,26 @@
 """What a worker does with a step that it has leased."""
 
 import asyncio
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any
 
-from flowq.errors import Conflict, FlowqError, StateConflict, WorkflowChanged
+from flowq.errors import FlowqError, StateConflict, WorkflowChanged
+from flowq.store.batching import operation_bytes
+from flowq.store.effects import Effect, Start, packed_commit
 from flowq.store.link import Link
-from flowq.store.records import Error, Ticket
-from flowq.store.refusals import refusal_in
-from flowq.store.scripts import packer, unpack
-from flowq.store.writes import Commit, Start, Value
+from flowq.store.packing import Item, Record, pack, unpack
+from flowq.store.records import Error, Step, Ticket
+from flowq.store.refusals import accepted, refusal_in
+from flowq.store.schema import Event
+from flowq.store.values import Parcel, ValueGone
+
+# About what Redis frees of a step's own records when it closes.
+_STEP_BYTES = 400
+
+# An event of this type counts among the run's intermediate outputs.
+_OUTPUT_TYPES = {"intermediate": Event.intermediate.value}
+
+Usage = dict[str, dict[str, int]]
 
 
 class LeaseLost(FlowqError):
@@ -17,7 +28,7 @@ class LeaseLost(FlowqError):
 
     def __init__(self, ticket: Ticket) -> None:
         ticket.settled = True
-        super().__init__(f"This worker no longer holds step {ticket.lease[0]}.")
+        super().__init__(f"This worker no longer holds step {ticket.id}.")
 
 
 class WriteRaced(StateConflict):
@@ -30,37 +41,76 @@ class WriteRaced(StateConflict):
         self.key = key
 
 
-class ItemResult(NamedTuple):
-    payload: bytes
-    """The result, or with an error the item itself."""
-    link: str | None
-    error: Error | None
-
-
 class Steps:
     def __init__(self, link: Link) -> None:
         self._link = link
         self._call = link.work.call
-        self._reading: dict[tuple[str, tuple[int, ...]], asyncio.Task[list[bytes]]] = {}
 
-    async def _end_lease(self, ticket: Ticket, operation: str, **arguments: Any) -> bool:
-        held = await self._call(operation, {"lease": ticket.lease, **arguments})
-        ticket.settled = True
-        return bool(held)
-
-    def send_commit(self, ticket: Ticket, commit: Commit) -> asyncio.Future[Any]:
-        commit["lease"] = ticket.lease
-        return self._call("commit", commit)
-
-    async def commit(self, ticket: Ticket, commit: Commit) -> list[str] | None:
-        """Returns the links of every batch, if this step's batch made its join fire."""
-        reply = await self.send_commit(ticket, commit)
+    def _checked(self, ticket: Ticket, reply: Any, doing: str) -> Any:
         if reply is False:
             raise LeaseLost(ticket)
-        if reply is not True and (refusal := refusal_in(reply)):
-            raise _commit_error(*refusal)
+        return accepted(reply, doing, ticket.meta.run_id)
+
+    async def _end_lease(self, ticket: Ticket, operation: str, **arguments: Any) -> bool:
+        reply = await self._call(operation, {"lease": ticket.lease, **arguments})
+        accepted(reply, "end a step of", ticket.meta.run_id)
         ticket.settled = True
-        return None if reply is True else [link.decode() for link in reply]
+        return bool(reply)
+
+    async def commit(
+        self,
+        ticket: Ticket,
+        effects: Sequence[Effect],
+        *,
+        size: int,
+        read: Mapping[str, bytes] | None = None,
+        reports: bool = False,
+    ) -> dict[str, list[str]]:
+        """Returns the joins that its batches have fired, with the links of every batch.
+
+        Args:
+            size: About how many bytes of values, short of uploads, it adds.
+            read: The writer of each key of shared state that the step has both read and written.
+            reports: Whether anybody wants what is returned.
+        """
+        ticket.is_announced = True
+        freed = ticket.step.input_bytes + _STEP_BYTES
+        fields: dict[str, Any] = {"lease": ticket.lease}
+        if size > freed:
+            fields["growth"] = size - freed
+        if read:
+            fields["read"] = read
+        if reports:
+            fields["reports"] = True
+        packed, cost = packed_commit(effects, **fields)
+        reply = await self._link.write_packed(
+            "commit", packed, cost=cost, run=ticket.run, freed=freed
+        )
+        if reply is True:
+            ticket.settled = True
+            return {}
+        if refusal := refusal_in(reply):
+            if refusal.reason == "state_conflict":
+                raise WriteRaced(refusal.detail)
+            if refusal.reason == "unplanned_join":
+                raise WorkflowChanged(
+                    "This join was added after the run started. To change a graph under live "
+                    "runs, raise its version and serve both."
+                )
+        fired = self._checked(ticket, reply, "commit a step of")[b"fired"]
+        ticket.settled = True
+        return {join.decode(): [link.decode() for link in links] for join, links in fired.items()}
+
+    @staticmethod
+    def portable_commit(ticket: Ticket, effects: Sequence[Effect]) -> bytes | None:
+        """A small commit, packed for another process to `send_commit`. None if it is not small."""
+        packed, _ = packed_commit(effects, lease=ticket.lease)
+        if any(value.chunks for value in packed.values.values()):
+            return None
+        return operation_bytes("commit", packed)
+
+    def send_commit(self, commit: bytes) -> None:
+        self._link.work.send(commit, cost=8 + len(commit) // 32)
 
     async def fail(
         self,
@@ -70,94 +120,125 @@ class Steps:
         retry_in: float | None = None,
         blameless: bool = False,
         culprit: int | None = None,
+        straggles: bool = False,
     ) -> bool:
+        ticket.is_announced = True
         return await self._end_lease(
             ticket,
             "fail",
-            error=error[:3],
+            error={"type": error.type, "message": error.message, "traceback": error.traceback},
             retry_in=None if retry_in is None else retry_in * 1000,
             blameless=blameless,
             culprit=None if culprit is None else culprit + 1,
+            straggles=straggles,
         )
 
-    async def spawn(self, ticket: Ticket, start: Start) -> None:
-        if not await self._end_lease(ticket, "spawn", start=start):
+    async def thread_ended(self, ticket: Ticket) -> None:
+        await self._call("thread_ended", {"lease": ticket.lease})
+
+    async def decline(self, ticket: Ticket, why: str) -> None:
+        await self._end_lease(ticket, "decline", why=why)
+
+    async def hand_back(self, ticket: Ticket) -> None:
+        """Give up a step that has not begun. It keeps its place, and uses up no attempt."""
+        release = {"worker": ticket.lease[2], "token": ticket.token, "outcome": "unbegun"}
+        await self._call("release", release)
+        ticket.settled = True
+
+    async def defer(self, ticket: Ticket) -> bool:
+        """Leave the step to a live worker with a newer shape, if there is one."""
+        ticket.settled = await self._call("defer", {"lease": ticket.lease}) is True
+        return ticket.settled
+
+    async def spawn(self, ticket: Ticket, start: Start, plan: bytes) -> None:
+        while True:
+            arguments = pack({"lease": ticket.lease, "start": start})
+            reply = await self._link.write_packed("spawn", arguments, cost=16, run=ticket.run)
+            if (refusal := refusal_in(reply)) is None or refusal.reason != "no_plan":
+                break
+            start["plan"] = plan
+        self._checked(ticket, reply, "start a child of")
+        ticket.settled = True
+
+    async def await_task(self, ticket: Ticket, task: Mapping[str, Any]) -> None:
+        if not await self._end_lease(ticket, "await_task", task=task):
             raise LeaseLost(ticket)
 
-    async def acquire(self, ticket: Ticket, limits: list[tuple[str, int, int, float]]) -> bool:
-        """Each limit is a bucket, its concurrency, and its starts per so many milliseconds."""
-        granted = await self._call("acquire", {"lease": ticket.lease, "limits": limits})
-        ticket.settled = not granted
-        return bool(granted)
+    async def begin(self, ticket: Ticket, limits: Sequence[Mapping[str, Any]], undo: bool) -> bool:
+        """Each limit has its `bucket`, and `concurrency`, or `count` starts per `window` ms."""
+        request = {"lease": ticket.lease, "limits": limits or None, "undo": undo}
+        may_begin = accepted(
+            await self._call("begin", request), "begin a step of", ticket.meta.run_id
+        )
+        ticket.settled = not may_begin
+        return bool(may_begin)
 
-    def emit(
-        self, ticket: Ticket, kind: str, payload: bytes | None, detail: str | None = None
-    ) -> asyncio.Future[Any]:
-        event = {"lease": ticket.lease, "type": kind, "payload": payload, "detail": detail}
-        return self._call("emit", event)
+    def announce(self, tickets: Sequence[Ticket]) -> asyncio.Future[Any]:
+        for ticket in tickets:
+            ticket.is_announced = True
+        return self._call("announce", {"leases": [it.lease for it in tickets]}, 2 * len(tickets))
 
-    async def remember(self, ticket: Ticket, key: str, payload: bytes) -> None:
-        entry = packer().pack((key, payload))
-        if not await self._call("remember", {"lease": ticket.lease, "entry": entry}):
-            raise LeaseLost(ticket)
+    def emit(self, ticket: Ticket, kind: str, value: Item) -> asyncio.Future[Any]:
+        """An event that needs an upload must be awaited, or later ones would overtake it."""
+        event = {"lease": ticket.lease, "type": _OUTPUT_TYPES.get(kind, kind), "value": value}
+        if isinstance(value, bytes) or value.is_attached:
+            return self._call("emit", event, 4)
+        return asyncio.ensure_future(self._link.write_packed("emit", pack(event), run=ticket.run))
 
-    async def _held(self, ticket: Ticket, stem: str, names: Sequence[str]) -> list[bytes]:
-        """Read fields that exist for as long as the step is open."""
-        found = await self._link.fields(self._link.keys(stem, ticket.run), names)
-        if None in found:
-            raise FlowqError(f"Part of step {ticket.lease[0]} is missing from Redis.")
-        return found
+    def count_usage(self, ticket: Ticket, usage: Usage) -> asyncio.Future[Any]:
+        return self._call("remember", {"lease": ticket.lease, "usage": usage})
 
-    async def payloads(self, ticket: Ticket, values: Sequence[Value]) -> list[bytes]:
-        if int not in map(type, values):
-            return values  # type: ignore[return-value]
-        stored = tuple(sorted({value for value in values if isinstance(value, int)}))
-        # The targets of a fan-out arrive together, and one read serves them all.
-        which = ticket.lease[0].rpartition(":")[0], stored
-        if (reading := self._reading.get(which)) is None:
-            names = [f"b:{n}" for n in stored]
-            reading = self._reading[which] = asyncio.create_task(self._held(ticket, "run", names))
-            reading.add_done_callback(lambda _: self._reading.pop(which))
-        by_number = dict(zip(stored, await asyncio.shield(reading), strict=True))
-        return [by_number[value] if isinstance(value, int) else value for value in values]
+    async def remember(self, ticket: Ticket, key: str, value: Item, usage: Usage) -> None:
+        record = pack({"lease": ticket.lease, "key": key, "value": value, "usage": usage or None})
+        reply = await self._link.write_packed("remember", record, run=ticket.run)
+        self._checked(ticket, reply, "record a call of")
 
-    async def journal(self, ticket: Ticket) -> dict[str, bytes]:
-        step = ticket.step
-        names = [f"j:{step.n}:{i + 1}" for i in range(step.journal_length)]
-        entries = map(unpack, await self._held(ticket, "run", names))
-        return {key.decode(): payload for key, payload in entries}
+    async def _series(self, ticket: Ticket, step: Step, kind: bytes) -> list[Record]:
+        read = {"lease": ticket.lease, "run": ticket.run, "step": step.n, "kind": kind}
+        records: list[Record] = []
+        first, last = 1, step.length_of(kind)
+        while first <= last:
+            reply = await self._link.read.call("series", read | {"first": first, "last": last}, 400)
+            entries, first = self._checked(ticket, reply, "read a step of")
+            records += map(unpack, entries)
+        return records
 
-    async def results(self, ticket: Ticket) -> list[ItemResult]:
-        """A collector's results, in item order."""
-        collector, count = ticket.step.results or (0, 0)
-        names = [f"{collector}:{i + 1}" for i in range(count)]
-        return [
-            ItemResult(
-                payload, link.decode() if link else None, Error.read(error) if error else None
+    async def parcels(self, ticket: Ticket, records: Sequence[Record]) -> list[Parcel]:
+        """Read values that exist for as long as the step is open."""
+        try:
+            return await self._link.values.parcels(records, ticket.enclosed)
+        except ValueGone:
+            raise FlowqError(f"Part of step {ticket.id} is missing from Redis.") from None
+
+    async def input(self, ticket: Ticket, step: Step) -> list[Parcel]:
+        """The input of the ticket's own step, or of its subject."""
+        if b"gathered" not in step.fields:
+            return await self.parcels(ticket, [step.fields])
+        if step is ticket.step and b"gathered" in ticket.fields:
+            return await self.parcels(ticket, [*map(unpack, ticket.fields.pop(b"gathered"))])
+        return await self.parcels(ticket, await self._series(ticket, step, b"gathered"))
+
+    async def journal(self, ticket: Ticket) -> dict[str, Any]:
+        calls = await self.parcels(ticket, await self._series(ticket, ticket.step, b"calls"))
+        return {call.fields[b"key"].decode(): call.payloads[0] for call in calls}
+
+    async def shared_state(self, run: str, key: str) -> tuple[bytes | None, bytes]:
+        """A key's payload, and who wrote it."""
+        last = None
+        while True:
+            found = await self._link.connection.call(
+                "HGET", self._link.keys("run", run), f"v:{key}"
             )
-            for payload, link, error in map(unpack, await self._held(ticket, "gather", names))
-        ]
-
-    async def shared_state(self, run: str, key: str) -> tuple[bytes | None, int]:
-        """A key's payload and version."""
-        names = (f"v:{key}", f"n:{key}")
-        payload, version = await self._link.fields(self._link.keys("run", run), names)
-        return payload, int(version or 0)
+            if found is None:
+                return None, b""
+            record = unpack(found)
+            try:
+                return (await self._link.values.read([record[b"value"]]))[0], record[b"writer"]
+            except ValueGone:  # Another step has written the key meanwhile.
+                if found == last:
+                    raise
+                last = found
 
     async def cancelled_runs(self) -> set[str]:
-        runs = await self._link.connection.call("SMEMBERS", self._link.keys("cancelling"))
+        runs = await self._link.connection.call("ZRANGE", self._link.keys("cancelling"), 0, -1)
         return {run.decode() for run in runs}
-
-
-def _commit_error(reason: str, detail: str) -> FlowqError:
-    if reason == "state_conflict":
-        return WriteRaced(detail)
-    if reason == "request_id_taken":
-        return Conflict(
-            f"This run has already made a request {detail!r}, and a repeat of that answer would "
-            "pass for this one's. Give each request its own id, or leave the id out."
-        )
-    return WorkflowChanged(
-        "This join was added after the run started. To change a graph under live runs, raise "
-        "its version and serve both."
-    )

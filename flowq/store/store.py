@@ -2,15 +2,18 @@
 
 import asyncio
 import os
+import secrets
 from collections.abc import AsyncGenerator, Callable
 from contextlib import suppress
-from typing import Any
 
 from flowq import settings as configuration
 from flowq.settings import Settings
 from flowq.store.fleet import Fleet
 from flowq.store.inbox import Inbox
+from flowq.store.keys import STEMS
 from flowq.store.link import Link
+from flowq.store.packing import Record
+from flowq.store.reads import Reads
 from flowq.store.runs import Runs
 from flowq.store.steps import Steps
 
@@ -21,18 +24,25 @@ _inherited: list[object] = []
 
 class Store:
     def __init__(
-        self, settings: Settings, on_notice: Callable[[list[Any]], None] | None = None
+        self,
+        settings: Settings,
+        on_notice: Callable[[Record], None] | None = None,
+        channel: str | None = None,
     ) -> None:
-        self.link = Link(settings, on_notice)
+        """A worker passes `on_notice`, and the channel to listen on, without its prefix."""
+        inbox = secrets.token_hex(8)
+        self.link = Link(settings, channel if on_notice else STEMS["inbox"] + inbox, on_notice)
+        self.values = self.link.values
         self.steps = Steps(self.link)
         self.runs = Runs(self.link)
+        self.reads = Reads(self.link)
         self.fleet = Fleet(self.link)
-        self.inbox = Inbox(self.link)
+        self.inbox = Inbox(self.link, inbox)
         self._closer: AsyncGenerator[None, None] | None = None
 
-    def close(self) -> None:
+    def close(self, why: str = "") -> None:
         self.inbox.close()
-        self.link.connection.close()
+        self.link.connection.close(why)
 
     @classmethod
     def shared(cls) -> "Store":
@@ -61,6 +71,13 @@ class Store:
             if _shared.get(loop) is self:
                 del _shared[loop]
             await asyncio.sleep(0)
+
+
+def fail_waiters(why: str) -> None:
+    """End every client's wait in this process, because what it waits for can never come."""
+    for loop, store in list(_shared.items()):
+        with suppress(RuntimeError):  # Its loop is closed.
+            loop.call_soon_threadsafe(store.close, why)
 
 
 def _forget_parents_stores() -> None:

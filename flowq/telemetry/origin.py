@@ -3,13 +3,12 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import astuple
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from opentelemetry import baggage, context, trace
 from opentelemetry.context import Context
 from opentelemetry.trace import NonRecordingSpan, SpanContext, TraceFlags, TraceState
 
-from flowq.graph.graph import Graph
 from flowq.graph.options import TelemetryOptions
 from flowq.telemetry import tracers
 from flowq.telemetry.faults import harmless
@@ -69,7 +68,14 @@ def _switches(options: TelemetryOptions) -> tuple[Any, ...] | None:
     return None if options == _DEFAULTS else astuple(options)
 
 
-def mint(graph: Graph) -> Origin:
+class Described(Protocol):
+    @property
+    def telemetry(self) -> TelemetryOptions: ...
+    @property
+    def description(self) -> str | None: ...
+
+
+def mint(graph: Described) -> Origin:
     """A new run's origin, under the current span."""
     within, tracer = context.get_current(), tracers.current(graph.telemetry.source_name)
     found = _read_caller(within, tracer) if within or tracer else None
@@ -96,7 +102,7 @@ def _read_caller(within: Context, tracer: tracers.RunTracer | None) -> tuple[Any
     return trace_id, span_id, sampled, state.to_header() if state else "", items
 
 
-def mint_child(graph: Graph, parent: Origin, span_id: int) -> Origin:
+def mint_child(graph: Described, parent: Origin, span_id: int) -> Origin:
     """A child run's origin, which keeps the parent's trace, sampling decision and baggage."""
     return parent._replace(
         caller=span_id,

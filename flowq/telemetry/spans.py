@@ -11,16 +11,10 @@ from opentelemetry.trace import Span, SpanKind
 
 from flowq.graph.edges import EdgeGroup
 from flowq.graph.nodes import Node
+from flowq.graph.routing import BUFFERED, DELIVERED
 from flowq.telemetry import celery_spans, installed, tracers
 from flowq.telemetry.origin import Origin
 from flowq.telemetry.sensitive import Problem, clip, end_span, show
-
-DELIVERED = "delivered"
-BUFFERED = "buffered"
-TARGET_MISMATCH = "dropped target mismatch"
-TYPE_MISMATCH = "dropped type mismatch"
-CONDITION_FALSE = "dropped condition false"
-EXCEPTION = "exception"
 
 _MOST_RESULTS_SHOWN = 20
 _MILLISECOND = 1_000_000
@@ -83,6 +77,8 @@ class RunTrace:
         attempt: int,
         queue_wait: float,
         follows_loss: bool,
+        role: str | None,
+        signal: str | None,
         began: int,
     ) -> "ExecutorSpan":
         """Begin an attempt's span and make it current, until its `end()`."""
@@ -94,6 +90,10 @@ class RunTrace:
                 "flowq.attempt": attempt,
                 "flowq.queue_wait": queue_wait,
             }
+            if role:
+                attributes["flowq.role"] = role
+            if signal:
+                attributes["flowq.signal"] = signal
             if node:
                 attributes["executor.type"] = type(node.executor).__name__
                 attributes["executor.implementation.id"] = node.implementation
@@ -227,6 +227,10 @@ class ExecutorSpan:
     def stop(self) -> None:
         """The outcome is about to go to Redis. Successors, and the run's end, come after this."""
         self._stopped = time.time_ns()
+
+    def discard(self) -> None:
+        """The attempt has not begun after all, so its span is never exported."""
+        context.detach(self._token)
 
     def end(self, problem: Problem | None) -> None:
         context.detach(self._token)

@@ -1,41 +1,50 @@
 """Whether a stored run could go on under other code. No handler or condition is run."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
-from flowq.errors import UnreadableValue
+from flowq.errors import InvalidInput, NotFound, UnreadableValue
 from flowq.graph.edges import FanInEdgeGroup
 from flowq.graph.graph import Graph
 from flowq.graph.nodes import Node
 from flowq.store import Store
-from flowq.store.records import Step
+from flowq.store.records import Snapshot, Step
 from flowq.values import codec
 from flowq.values.types import describe, matcher
+from flowq.views.inputs import values_of
+from flowq.views.steps import described
 
 
-async def misfits(store: Store, run_id: str, graph: Graph) -> set[str]:
+async def misfits(store: Store, snapshot: Snapshot, graph: Graph) -> set[str]:
     """The reasons are the same for runs that are stranded alike, so none quotes a value."""
-    steps, found = await store.runs.open_steps(run_id), set()
+    run_id, found = snapshot.run_id, set()
+    steps = await store.reads.open_steps(run_id)
     for step in steps:
         if why := _misplaced(graph, step):
             found.add(why)
-        elif (payloads := await store.runs.payloads(run_id, step.values)) is not None:
-            try:
-                found.update(_unhandled(graph, step, [*map(codec.decode, payloads)]))
-            except UnreadableValue as error:
-                found.add(str(error))
-    for payload in await store.runs.state(run_id):
+            continue
         try:
-            codec.decode(payload)
+            [record] = await described(store, snapshot, [step])
+            values = [it for each in record.parts[b"input"] or () for it in values_of(each)]
+            found.update(_unhandled(graph, step, values))
+        except (UnreadableValue, InvalidInput) as error:
+            found.add(str(error))
+        except NotFound:
+            continue  # The run has used it up meanwhile.
+    for value in await store.reads.state(run_id):
+        try:
+            with suppress(NotFound):
+                codec.decode((await store.values.read([value]))[0])
         except UnreadableValue as error:
             found.add(str(error))
 
     origins = {step.executor_id for step in steps if step.place != "join"}
-    if await store.runs.input_type(run_id):
+    if b"idle_timeout" in snapshot.head:
         origins.add(graph.start_node.id)
-    planned, ahead = await store.runs.planned_joins(run_id), _reachable(graph, origins)
+    planned, ahead = await store.reads.plan(run_id, "joins"), _reachable(graph, origins)
     for group in graph.groups:
-        if isinstance(group, FanInEdgeGroup) and group.id not in planned:
+        if isinstance(group, FanInEdgeGroup) and group.id.encode() not in planned:
             if ahead.intersection(group.sources):
                 found.add(f"The join into {group.targets[0]!r} is new, or has other sources.")
     return found
@@ -48,6 +57,14 @@ def _misplaced(graph: Graph, step: Step) -> str | None:
     if step.group_id:
         is_there = step.group_id in node.outlets
         return None if is_there else f"The edges that {node.id!r} sent a message along are gone."
+    if step.role == "undo":
+        return None if node.undo or step.child else f"{node.id!r} has lost its undo."
+    if step.role == "signal" and step.signal_name not in node.signals:
+        return f"{node.id!r} no longer handles the signal {step.signal_name!r}."
+    if step.place == "join" and all(
+        step.fields[b"join"][b"id"].decode() != it.id for it in graph.groups
+    ):
+        return f"The join into {node.id!r} is gone, or has other sources."
     if (step.role == "item") != (node.map is not None):
         return f"{node.id!r} has become a mapper, or is one no longer."
     return None
@@ -60,9 +77,10 @@ def _unhandled(graph: Graph, step: Step, values: list[Any]) -> Iterator[str]:
 
 
 def _has_handler(node: Node, step: Step, values: list[Any]) -> bool:
-    if step.place == "request":
+    if step.place in ("request", "signal"):
         return any(matcher(handler.takes[0])(values[0]) for handler in node.response_handlers)
-    if step.role in ("collector", "failure"):  # their message is not made until they run
+    if step.role in ("collector", "failure", "undo", "signal", "seed") or step.place == "join":
+        # Their message is not made until they run.
         return True
     return node.handler_for((values,) if step.role == "join" else tuple(values)) is not None
 

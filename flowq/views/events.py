@@ -5,12 +5,12 @@ from enum import StrEnum
 from functools import partial
 from typing import Any, Self
 
-import msgpack
-
 from flowq.errors import RunFailed
-from flowq.store.records import Entry, Error
+from flowq.store.keys import unescape
+from flowq.store.records import Entry, Error, Snapshot, seconds, text
 from flowq.values import codec
 from flowq.values.types import load_type
+from flowq.views.inputs import Decode
 
 ENGINE_EVENTS = frozenset(
     {"started", "status", "failed", "output", "request_info", "map_started"}
@@ -40,10 +40,12 @@ STATE_OF_STATUS = {
 }
 
 
-def recording(payloads: list[bytes], *, as_list: bool) -> bytes:
-    """The payload of a recorded run's `executor_invoked` and `executor_completed`."""
-    packed: bytes = msgpack.packb((as_list, payloads))
-    return packed
+def state_of(snapshot: Snapshot) -> WorkflowRunState:
+    if snapshot.stopped == "cancelled":
+        return WorkflowRunState.CANCELLED
+    if snapshot.status == "running" and snapshot.requests:
+        return WorkflowRunState.IN_PROGRESS_PENDING_REQUESTS
+    return STATE_OF_STATUS[snapshot.status]
 
 
 class WorkflowEvent:
@@ -60,7 +62,13 @@ class WorkflowEvent:
     state: WorkflowRunState | None = None
     """For `status`."""
     request_id: str = ""
-    """For `request_info`."""
+    """For `request_info` and `answer_refused`."""
+    due: float | None = None
+    """For `request_info`: when it times out."""
+    turn_id: str | None = None
+    """For `request_info` in a session: the turn that waits."""
+    child_run_id: str | None = None
+    """For an event that a child run has passed up: that run."""
     worker: str | None = None
     """For `executor_invoked`."""
     source_executor_ids: Sequence[str] = ()
@@ -68,9 +76,9 @@ class WorkflowEvent:
     details: RunFailed | None = None
     """For `failed` and `executor_failed`, where it is also the data."""
     map_id: int | None = None
-    """For `map_started`, and the `executor_completed` of each of that map's items."""
+    """For `map_started`, `map_progress`, and the last event of each of that map's items."""
 
-    _payload: bytes | None = None
+    _read: Callable[[Decode], Any] | None = None
     _response_type: bytes | None = None
 
     def __init__(self, type: str, data: Any = None) -> None:
@@ -84,21 +92,13 @@ class WorkflowEvent:
     @property
     def data(self) -> Any:
         """Decoded on first use, so a reader needs only the classes that it looks at."""
-        if self._payload is not None:
-            self._data, self._payload = self._decode(self._payload, codec.decode), None
+        if self._read is not None:
+            self._data, self._read = self._read(codec.decode), None
         return self._data
 
     def outline(self) -> Any:
         """The data for display, where its classes are not loaded: each record as a dict."""
-        if self._payload is None:
-            return self._data
-        return self._decode(self._payload, partial(codec.decode, outline=True))
-
-    def _decode(self, payload: bytes, decode: Callable[[bytes], Any]) -> Any:
-        if self.type not in ("executor_invoked", "executor_completed"):
-            return decode(payload)
-        as_list, payloads = msgpack.unpackb(payload)
-        return [*map(decode, payloads)] if as_list else decode(payloads[-1])
+        return self._data if self._read is None else self._read(partial(codec.decode, outline=True))
 
     @property
     def source_executor_id(self) -> str | None:
@@ -115,31 +115,42 @@ class WorkflowEvent:
         return self._response_type and load_type(self._response_type)
 
     @classmethod
-    def from_entry(cls, run_id: str, position: int, entry: Entry) -> Self:
-        event = cls(entry.type)
-        event.id, event.run_id, event.timestamp = position, run_id, entry.time
+    def from_entry(
+        cls, run_id: str, position: int, entry: Entry, read: Callable[[Decode], Any] | None = None
+    ) -> Self:
+        """`read` gives its data. `views/log.py` fetches what that needs."""
+        event, detail = cls(entry.type), entry.detail
+        event.id, event.run_id, event.timestamp, event._read = position, run_id, entry.time, read
         event.executor_id, event.step_id, event.attempt = (
             entry.executor_id,
             entry.step,
             entry.attempt,
         )
-        event._payload, detail = entry.payload, entry.detail
-        match entry.type:
+        if b"child" in detail and (entry.is_users or entry.type == "map_progress"):
+            event.child_run_id = unescape(detail[b"child"])
+        match None if entry.is_users else entry.type:
             case "status":
-                event.state = STATE_OF_STATUS[detail.decode()]
+                event.state = STATE_OF_STATUS[detail[b"status"].decode()]
             case "executor_invoked":
-                event.worker = detail[0].decode()
-                event.source_executor_ids = [source.decode() for source in detail[1]]
-            case "executor_completed":
-                event.map_id = detail
-            case "map_started":
-                event.executor_id, event._data = detail[0].decode(), detail[1]
-                event.map_id = entry.step
+                event.worker = text(detail, b"worker")
+                event.source_executor_ids = [each.decode() for each in detail.get(b"sources", ())]
+            case "executor_completed" | "step_inherited":
+                event.map_id = detail.get(b"map")
+            case "map_started" | "map_progress":
+                event.executor_id, event.map_id = text(detail, b"mapper"), entry.step
+                progress = {"done": detail.get(b"done", 0), "count": detail[b"count"]}
+                event._data = detail[b"count"] if entry.type == "map_started" else progress
             case "request_info":
-                event.request_id, event._response_type = detail[0].decode(), detail[1]
+                event.request_id, event._response_type = detail[b"id"].decode(), detail[b"type"]
+                event.due, event.turn_id = seconds(detail, b"due"), text(detail, b"turn")
+            case "answer_refused":
+                event.request_id, event._data = detail[b"id"].decode(), text(detail, b"why")
+            case "signal" | "action":
+                event._data = {name.decode(): text(detail, name) for name in sorted(detail)}
             case "failed" | "executor_failed":
-                event._data = event.details = failure(run_id, Error.read(detail))
-                event.executor_id = event.details.executor_id
+                if error := Error.of_run(detail):
+                    event._data = event.details = failure(run_id, error)
+                    event.executor_id = error.executor_id
         return event
 
 
@@ -149,4 +160,4 @@ def failure(run_id: str, error: Error) -> RunFailed:
         cls.__name__: cls for cls in RunFailed.__subclasses__() if cls.__module__ == "flowq.errors"
     }
     kind = ours.get(error.type, RunFailed)
-    return kind(error.message, error.type, error.executor_id, error.traceback, run_id)
+    return kind(error.message, error.type, error.executor_id, error.traceback, run_id, error.step)

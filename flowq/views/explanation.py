@@ -7,22 +7,21 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Literal
 
-from flowq.errors import NotFound
+from flowq.errors import NotFound, RunDamaged
 from flowq.graph.options import DEFAULT_QUEUE
 from flowq.store import Store
-from flowq.store.fleet import Survey
+from flowq.store.fleet import QueueState, Survey
 from flowq.store.keys import unescape
-from flowq.store.records import Snapshot, Step
-from flowq.views.text import printable
+from flowq.store.records import Snapshot, Step, seconds, text
+from flowq.views.text import brief, duration, printable
 
 Kind = Literal[
-    "running", "queued", "no_worker", "lane", "join", "map", "person", "timer", "retry", "limit",
-    "child", "resume", "turn", "input",
+    "running", "queued", "no_worker", "lane", "join", "map", "person", "signal", "timer", "retry",
+    "limit", "child", "task", "key", "resume", "turn", "input",
 ]  # fmt: skip
 
 _MOST_OF_A_KIND = 5
 _MOST_SOURCES = 10
-_LONGEST_MESSAGE = 300
 
 
 @dataclass(frozen=True)
@@ -32,6 +31,8 @@ class Wait:
     text: str
     inner: list["Wait"] = field(default_factory=list)
     """What a child run waits for in turn."""
+    seconds: float = 0
+    """How long it has waited so far."""
 
 
 @dataclass(frozen=True)
@@ -42,9 +43,11 @@ class Explanation:
     status: str
     summary: str
     waits: list[Wait]
+    notes: list[str] = field(default_factory=list)
+    """What else is worth knowing, such as signals that nothing has taken."""
 
     def __str__(self) -> str:
-        return "\n".join([self.summary, *_lines(self.waits, "")])
+        return "\n".join([self.summary, *_lines(self.waits, ""), *self.notes])
 
 
 def _lines(waits: list[Wait], indent: str) -> Iterator[str]:
@@ -59,31 +62,43 @@ def _lines(waits: list[Wait], indent: str) -> Iterator[str]:
             yield f"{indent}- ...and {count - _MOST_OF_A_KIND:,} more of the kind {kind!r}."
 
 
-def duration(seconds: float) -> str:
-    seconds = max(seconds, 0)
-    for unit, size in (("days", 86400), ("h", 3600), ("min", 60)):
-        if seconds >= 2 * size:
-            return f"{seconds / size:.0f} {unit}"
-    return f"{seconds:.1f} s" if seconds >= 1 else f"{seconds * 1000:.0f} ms"
-
-
-def how_to_serve(queue: str, workflow: str | None, version: int | None) -> str:
-    flag = "" if queue == DEFAULT_QUEUE else f" -Q {shlex.quote(queue)}"
+def how_to_serve(queue: QueueState, survey: Survey) -> str:
+    """Advice for a queue's steps that no live worker can take."""
+    workflow = f"workflow {queue.workflow!r}, version {queue.version}"
+    others = {
+        shape
+        for worker in survey.workers
+        for served, shape in zip(worker.workflows, worker.shapes, strict=True)
+        if worker.alive
+        and queue.queue in worker.queues
+        and served == (queue.workflow, queue.version)
+    }
+    if others:
+        release = shlex.join(
+            ["flowq", "release", queue.workflow or "", "--version", str(queue.version)]
+        )
+        return (
+            f"It needs the shape {queue.shape} of {workflow}, or a newer one, but the live workers "
+            f"have {' and '.join(sorted(others))}. Deploy the code that it was submitted with, or "
+            f"after a rollback let them take it with `{release}`."
+        )
+    flag = "" if queue.queue == DEFAULT_QUEUE else f" -Q {shlex.quote(queue.queue)}"
     return (
-        f"No live worker serves workflow {workflow!r}, version {version}, on the queue {queue!r}. "
+        f"No live worker serves {workflow}, on the queue {queue.queue!r}. "
         f"Start `celery -A flowq worker{flag}` where its module is in workers/ or FLOWQ_IMPORTS."
     )
 
 
 async def explain(store: Store, run_id: str) -> Explanation:
-    return await explanation_of(store, (await store.runs.watch(run_id)).snapshot)
+    return await explanation_of(store, await store.reads.watch(run_id))
 
 
 async def explanation_of(store: Store, snapshot: Snapshot) -> Explanation:
-    run_id, waits = snapshot.meta.run_id, []
+    run_id, waits = snapshot.run_id, []
     if snapshot.status != "completed":
-        waits = await waits_of(store, snapshot, await store.runs.open_steps(run_id))
-    return Explanation(run_id, snapshot.status, _summary(snapshot), waits)
+        waits = await waits_of(store, snapshot, await store.reads.open_steps(run_id))
+    notes = _notes(await store.reads.watch(run_id, fields=["signals", "misfits"]))
+    return Explanation(run_id, snapshot.status, _summary(snapshot), waits, [*notes])
 
 
 async def waits_of(store: Store, snapshot: Snapshot, steps: list[Step]) -> list[Wait]:
@@ -94,31 +109,52 @@ async def waits_of(store: Store, snapshot: Snapshot, steps: list[Step]) -> list[
 async def half_filled_joins(
     store: Store, run_id: str, steps: list[Step]
 ) -> dict[str, tuple[str, list[str]]]:
-    """The target and the missing sources of each, by its edge group."""
-    arrived = {(step.group_id, step.executor_id) for step in steps if step.place == "join"}
-    planned = await store.runs.planned_joins(run_id) if arrived else {}
-    return {
-        group: (target, missing)
-        for group, (target, sources) in planned.items()
-        if (missing := [each for each in sources if (group, each) not in arrived]) != sources
-    }
-
-
-def brief(error_type: str, message: str) -> str:
-    """An error on one line."""
-    cut = "..." if len(message) > _LONGEST_MESSAGE else ""
-    return printable(f"{error_type}: {message[:_LONGEST_MESSAGE]}{cut}" if message else error_type)
+    """The target and the missing sources of each join's oldest round, by its edge group."""
+    rounds = {step.fields[b"join"][b"id"]: step for step in reversed(steps) if step.place == "join"}
+    planned = await store.reads.plan(run_id, "joins") if rounds else {}
+    found = {}
+    for join, step in reversed(rounds.items()):
+        batches = await store.reads.series(run_id, step.n, b"gathered", step.length_of(b"gathered"))
+        arrived = {batch[b"source"] for batch in batches}
+        sources = enumerate(planned[join][b"sources"], 1)
+        found[join.decode()] = (
+            step.executor_id,
+            [it.decode() for n, it in sources if n not in arrived],
+        )
+    return found
 
 
 def _summary(snapshot: Snapshot) -> str:
-    run, error = f"Run {snapshot.meta.run_id!r} of {snapshot.meta.workflow!r}", snapshot.error
+    run, head, error = (
+        f"Run {snapshot.run_id!r} of {snapshot.meta.workflow!r}",
+        snapshot.head,
+        snapshot.error,
+    )
     if not snapshot.stopped:
         return f"{run} {'has' if snapshot.status == 'completed' else 'is'} {snapshot.status}."
-    why = "was cancelled."
-    if error:
+    reason = text(head, b"reason")
+    why = f"was cancelled: {printable(reason)}" if reason else "was cancelled."
+    if error and error.type == "UndoFailed":
+        why = f"is not fully undone. {brief('', error.message.replace(chr(10), ' '))}"
+    elif error:
         where = f" in {error.executor_id!r}" if error.executor_id else ""
         why = f"failed{where} with {brief(error.type, error.message)}"
-    return f"{run} {why}" + ("" if snapshot.has_ended else " (It halts after its steps in flight.)")
+    if snapshot.status == "running":
+        rest = "It is being undone." if b"undone" in head else "It halts after its steps in flight."
+        return f"{run} {why} ({rest})"
+    is_undone = b"undone" in head and b"undo_error" not in head
+    return f"{run} {why}" + " (It has been undone.)" * is_undone
+
+
+def _notes(snapshot: Snapshot) -> Iterator[str]:
+    for name, count in sorted((snapshot.extra(b"signals") or {}).items()):
+        some = "A signal" if count == 1 else f"{count:,} signals"
+        yield f"{some} {name.decode()!r} came, which nothing has taken."
+    for misfit in (snapshot.extra(b"misfits") or [])[-_MOST_OF_A_KIND:]:
+        why = brief("", text(misfit, b"why") or "")
+        yield f"A signal {text(misfit, b'name')!r} was set aside. {why}"
+    if b"stragglers" in snapshot.head and snapshot.stopped and snapshot.status == "running":
+        yield "Cleaning up waits for a handler that is past its timeout and still running."
 
 
 class _Reading:
@@ -128,75 +164,98 @@ class _Reading:
         self._survey = survey
 
     async def waits(self, steps: list[Step]) -> list[Wait]:
-        waits = [self._of_step(step) for step in steps if step.place not in ("join", "child")]
-        children = [step for step in steps if step.place == "child"]
-        waits += [
-            await self._of_child(step, i < _MOST_OF_A_KIND) for i, step in enumerate(children)
-        ]
-        joins = await half_filled_joins(self._store, self._snapshot.meta.run_id, steps)
-        waits += [_of_join(*join) for join in joins.values()]
+        if b"undone" in self._snapshot.head:  # Its other steps will never run.
+            steps = [step for step in steps if step.role in ("undo", "failure")]
+        children = [step for step in steps if step.place in ("child", "resting_child")]
+        others = ("join", "child", "resting_child")
+        waits = [self._of_step(step) for step in steps if step.place not in others]
+        waits += [await self._of_child(it, i < _MOST_OF_A_KIND) for i, it in enumerate(children)]
+        joins = await half_filled_joins(self._store, self._snapshot.run_id, steps)
+        age = max((self._age(step) for step in steps if step.place == "join"), default=0)
+        waits += [_of_join(target, missing, age) for target, missing in joins.values()]
         if self._snapshot.status == "idle":
             waits.append(Wait("input", None, "The session waits for send() or close()."))
         return waits
 
+    def _age(self, step: Step) -> float:
+        return self._survey.time - (seconds(step.fields, b"since") or self._survey.time)
+
     def _of_step(self, step: Step) -> Wait:
         who = f"Routing from {step.executor_id!r}" if step.group_id else repr(step.executor_id)
-        kind, text = self._describe(step)
-        return Wait(kind, step.executor_id, f"{who} {text}")
+        who = f"The undo of {who}" if step.role == "undo" else who
+        kind, what = self._describe(step)
+        return Wait(kind, step.executor_id, f"{who} {what}", seconds=self._age(step))
 
     def _describe(self, step: Step) -> tuple[Kind, str]:
-        now = self._survey.time
-        age, due = duration(now - (step.since or now)), duration((step.due or now) - now)
-        if step.place == "lease":
-            alive = any(each.id == step.worker and each.alive for each in self._survey.workers)
-            doubt = "" if alive else " That worker is silent. Another takes over after its lease."
-            return "running", (
-                f"has run on worker {step.worker} for {age} (attempt {step.attempt}).{doubt}"
-            )
-        if step.place == "request":
-            expiry = f" It times out in {due}." if step.due else ""
-            return "person", f"waits for a person to answer request {step.request_id!r}.{expiry}"
-        if step.place == "map":
-            return "map", "waits for a map: {:,} of {:,} items are done.".format(*step.progress)
-        if step.place == "lane":
-            return "lane", "has a message waiting behind an earlier one."
-        if step.place == "turn":
-            return "turn", "has a turn waiting for the one before it to end."
-        if self._snapshot.stopped and step.role != "failure":
+        due_at, head = seconds(step.fields, b"due"), self._snapshot.head
+        age, due = duration(self._age(step)), duration((due_at or 0) - self._survey.time)
+        expiry = f" It times out in {due}." if due_at else ""
+        match step.place:
+            case "lease":
+                worker = text(step.fields, b"worker")
+                alive = any(each.id == worker and each.alive for each in self._survey.workers)
+                doubt = (
+                    "" if alive else " That worker is silent. Another takes over after its lease."
+                )
+                return (
+                    "running",
+                    f"has run on worker {worker} for {age} (attempt {step.attempt}).{doubt}",
+                )
+            case "applying":
+                return "running", "has committed, and what it sent is being stored."
+            case "request":
+                return (
+                    "person",
+                    f"waits for a person to answer request {text(step.wait, b'id')!r}.{expiry}",
+                )
+            case "signal":
+                return "signal", f"has waited {age} for the signal {step.signal_name!r}.{expiry}"
+            case "task":
+                return (
+                    "task",
+                    f"has waited {age} for the Celery task {text(step.fields[b'task'], b'id')}.",
+                )
+            case "map":
+                return "map", "waits for a map: {:,} of {:,} items are done.".format(*step.progress)
+            case "lane":
+                return "lane", "has a message waiting behind an earlier one."
+            case "turn":
+                return "turn", "has a turn waiting for the one before it to end."
+        if self._snapshot.stopped and step.role not in ("failure", "undo"):
             return "resume", "waits for resume()."
         if step.place == "delay":
             return "timer", f"is delayed for another {due}."
+        if b"blocked" in head:
+            return "key", "waits for an earlier run with the same key to end."
         if step.place == "backoff" and (error := step.last_error):
-            return "retry", (
-                f"makes attempt {step.attempt} in {due}. "
-                f"The last failed with {brief(error.type, error.message)}"
-            )
+            failed = brief(error.type, error.message)
+            return "retry", f"makes attempt {step.attempt} in {due}. The last failed with {failed}"
         if step.place == "limit":
-            name = unescape((step.blocked_by or "").partition(":")[0])
+            name = unescape((text(step.fields, b"blocked_by") or "").partition(":")[0])
             return "limit", f"waits for the limit {name!r}."
-        return self._queued(unescape(step.queue), age)
+        return self._queued(step, age)
 
-    def _queued(self, queue: str, age: str) -> tuple[Kind, str]:
+    def _queued(self, step: Step, age: str) -> tuple[Kind, str]:
         meta = self._snapshot.meta
-        which, text = (
-            (queue, meta.workflow, meta.version),
-            f"has been in the queue {queue!r} for {age}.",
-        )
+        shape = text(step.fields, b"shape") or text(self._snapshot.spec, b"shape")
+        waited = f"has been in the queue {step.queue!r} for {age}."
         for each in self._survey.queues:
-            if (each.queue, each.workflow, each.version) == which and not each.workers:
-                return "no_worker", f"{text} {how_to_serve(*which)}"
-        return "queued", f"{text} Its workers are busy."
+            which = each.queue, each.workflow, each.version, each.shape
+            if which == (step.queue, meta.workflow, meta.version, shape) and not each.workers:
+                return "no_worker", f"{waited} {how_to_serve(each, self._survey)}"
+        return "queued", f"{waited} Its workers are busy."
 
     async def _of_child(self, step: Step, in_depth: bool) -> Wait:
-        child_id, inner = unescape(step.child or ""), []
+        inner = []
         if in_depth:
-            with suppress(NotFound):
-                inner = (await explain(self._store, child_id)).waits
-        text = f"{step.executor_id!r} waits for child run {child_id!r}."
-        return Wait("child", step.executor_id, text, inner)
+            with suppress(NotFound, RunDamaged):
+                inner = (await explain(self._store, step.child or "")).waits
+        what = f"{step.executor_id!r} waits for child run {step.child!r}"
+        what += " to be undone." if step.role == "undo" else "."
+        return Wait("child", step.executor_id, what, inner, self._age(step))
 
 
-def _of_join(target: str, missing: list[str]) -> Wait:
+def _of_join(target: str, missing: list[str], age: float) -> Wait:
     named = ", ".join(map(repr, missing[:_MOST_SOURCES]))
     more = f" and {len(missing) - _MOST_SOURCES:,} more" if missing[_MOST_SOURCES:] else ""
-    return Wait("join", target, f"The join into {target!r} waits for {named}{more}.")
+    return Wait("join", target, f"The join into {target!r} waits for {named}{more}.", seconds=age)

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from typing import Literal
 
 from flowq.store.fleet import QueueState, Survey, unfit
-from flowq.views.explanation import duration, how_to_serve
+from flowq.store.schema import SUBMISSIONS_REFUSED_AT
+from flowq.views.explanation import how_to_serve
+from flowq.views.text import duration
 
 Finding = tuple[Literal["problem", "warning"], str]
 
-_SUBMISSIONS_REFUSED_AT = 0.8
 _NEARLY_REFUSED_AT = 0.65
 
 
@@ -55,9 +56,9 @@ def of_redis(server: Server | None, info: dict[str, str]) -> Iterator[Finding]:
         yield "problem", "Redis's last write to disk failed. Check its disk and its log."
     if server.fullness > _NEARLY_REFUSED_AT:
         yield (
-            "problem" if server.fullness > _SUBMISSIONS_REFUSED_AT else "warning",
+            "problem" if server.fullness > SUBMISSIONS_REFUSED_AT else "warning",
             f"Redis uses {server.fullness:.0%} of its maxmemory, and new runs are refused above "
-            f"{_SUBMISSIONS_REFUSED_AT:.0%}. Raise it, or shorten FLOWQ_RETENTION_SECONDS.",
+            f"{SUBMISSIONS_REFUSED_AT:.0%}. Raise it, or shorten FLOWQ_RETENTION_SECONDS.",
         )
     if not server.appendonly:
         lost = "every run" if server.save == "" else "all since its last snapshot"
@@ -72,7 +73,7 @@ def of_fleet(survey: Survey, max_wait: float) -> Iterator[Finding]:
             yield "warning", f"Worker {worker.id} is silent. Live workers take over what it holds."
     for queue in survey.queues:
         if not queue.workers:
-            yield "problem", _unserved(queue)
+            yield "problem", _unserved(queue, survey)
         elif (queue.oldest_seconds or 0) > max_wait:
             yield (
                 "problem",
@@ -81,7 +82,7 @@ def of_fleet(survey: Survey, max_wait: float) -> Iterator[Finding]:
             )
 
 
-def _unserved(queue: QueueState) -> str:
+def _unserved(queue: QueueState, survey: Survey) -> str:
     if queue.workflow is None:
         return f"No live worker serves the Celery tasks in the queue {queue.queue!r}."
-    return how_to_serve(queue.queue, queue.workflow, queue.version)
+    return how_to_serve(queue, survey)

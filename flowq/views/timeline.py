@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from flowq.views.events import WorkflowEvent
-from flowq.views.explanation import brief
+from flowq.views.text import brief
 
 _HALTS = {"IDLE_WITH_PENDING_REQUESTS": "paused", "CANCELLED": "cancelled", "FAILED": "failed"}
 

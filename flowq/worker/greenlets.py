@@ -6,7 +6,7 @@ goes by greenlet, and the loop sees an ordinary coroutine.
 """
 
 import types
-from collections.abc import Callable, Coroutine, Generator
+from collections.abc import Awaitable, Callable, Coroutine, Generator
 from typing import Any
 
 from greenlet import getcurrent, greenlet
@@ -62,6 +62,22 @@ class Greenlets:
 
 def is_on_the_loop() -> bool:
     return type(getcurrent()) is _Runner
+
+
+def suspend(start: Callable[[], Awaitable[Any]]) -> tuple[Any] | None:
+    """From plain code in a step's own task, wait for something while the loop runs other steps.
+
+    Anywhere else, such as in a thread or in a task that the handler has started, this gives None.
+    """
+    if not is_on_the_loop():
+        return None
+
+    async def wait() -> None:
+        found.append(await start())
+
+    found: list[Any] = []
+    drive(wait())
+    return (found[0],)
 
 
 def drive(coroutine: Coroutine[Any, Any, None]) -> None:

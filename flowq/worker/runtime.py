@@ -7,29 +7,55 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import AbstractContextManager, suppress
+from typing import NamedTuple
 
 from flowq import settings
-from flowq.engine.runtime import Interruptible, Runtime
+from flowq.engine.runtime import Interruptible, RunDispatch, Runtime
 from flowq.engine.supervisor import Supervisor
 from flowq.graph.catalog import Catalog
 from flowq.store.records import Error
+from flowq.store.store import fail_waiters
 from flowq.threads import background
-from flowq.worker import django_connections
+from flowq.worker import django_connections, greenlets
 from flowq.worker.watchdog import Watchdog
 
 logger = logging.getLogger("flowq.worker")
 
 _REPORT_SECONDS = 3
 
-ThreadScope = Callable[[], AbstractContextManager[object]]
+
+class TaskHooks(NamedTuple):
+    """What the engine needs of Celery."""
+
+    thread_scope: Callable[[], AbstractContextManager[object]]
+    run_dispatch: RunDispatch
+
+
+def end_on_failure(job: Future[None] | asyncio.Future[None], what: str) -> None:
+    """A worker whose heartbeat or supervisor has died must not look alive while it does nothing."""
+
+    def check(ended: Future[None] | asyncio.Future[None]) -> None:
+        if ended.cancelled() or not (error := ended.exception()):
+            return
+        why = f"The worker's {what} has died of {type(error).__name__}: {error}"
+        logger.critical("%s", why, exc_info=error)
+        if not settings.current().private:
+            os._exit(os.EX_SOFTWARE)
+        fail_waiters(why)
+
+    job.add_done_callback(check)
 
 
 def start_runtime(
-    catalog: Catalog, thread_scope: ThreadScope, *, is_shared: bool
+    catalog: Catalog, hooks: TaskHooks, worker_id: str | None = None
 ) -> tuple[Runtime, Future[None]]:
-    """Call it on the loop. Returns the runtime and its supervision, to cancel when done."""
-    runtime = Runtime(settings.current(), catalog)
-    runtime.thread_scope = thread_scope
+    """Call it on the loop. Returns the runtime and its supervision, to cancel when done.
+
+    Only a worker's main process has an id, and runs many steps on one loop.
+    """
+    runtime, is_shared = Runtime(settings.current(), catalog, worker_id), worker_id is not None
+    runtime.thread_scope, runtime.run_dispatch = hooks
+    runtime.suspend = greenlets.suspend
     if django_connections.is_in_use():
         runtime.loop_scope = django_connections.own_connections
 
@@ -54,4 +80,6 @@ def start_runtime(
     async def watch() -> None:
         await asyncio.gather(*(watcher() for watcher in watchers))
 
-    return runtime, asyncio.run_coroutine_threadsafe(watch(), background().loop)
+    supervision = asyncio.run_coroutine_threadsafe(watch(), background().loop)
+    end_on_failure(supervision, "supervisor")
+    return runtime, supervision

@@ -14,9 +14,11 @@ from flowq.store import Store
 from flowq.store.fleet import QueueState
 from flowq.telemetry import metrics
 from flowq.threads import LoopThread, background, blocking
+from flowq.views.definition import registration_of
 from flowq.worker.heartbeat import Heartbeat
 from flowq.worker.intake import Deliver, Intake
-from flowq.worker.runtime import ThreadScope, start_runtime
+from flowq.worker.runtime import TaskHooks, end_on_failure, start_runtime
+from flowq.worker.standby import Standby
 
 logger = logging.getLogger("flowq.worker")
 
@@ -37,20 +39,23 @@ class StepLoop:
         catalog: Catalog,
         *,
         deliver: Deliver,
-        thread_scope: ThreadScope,
+        hooks: TaskHooks,
         task_lists: Callable[[str], list[str]],
         redis_uptime: float,
     ) -> None:
         self.worker_id = f"{hostname}/{os.getpid()}.{secrets.token_hex(2)}"
+        self._standby = Standby(self.worker_id)
         self._thread = LoopThread("flowq-steps")
         self.loop = self._thread.loop
         self.call_soon = self.loop.call_soon_threadsafe
-        self._thread.wait(self._start_intake(catalog, deliver, thread_scope))
+        self._thread.wait(self._start_intake(catalog, deliver, hooks))
         blocking(self._start_heartbeat(task_lists, redis_uptime))
 
-    async def _start_intake(self, catalog: Catalog, deliver: Deliver, scope: ThreadScope) -> None:
-        self.runtime, self._supervision = start_runtime(catalog, scope, is_shared=True)
-        self.intake = Intake(self.runtime.store, self.worker_id, deliver)
+    async def _start_intake(self, catalog: Catalog, deliver: Deliver, hooks: TaskHooks) -> None:
+        self.runtime, self._supervision = start_runtime(catalog, hooks, self.worker_id)
+        self.intake = Intake(self.runtime, self.worker_id, deliver)
+        if not self.runtime.settings.private:
+            self.runtime.threads.on_many = self._standby.start
 
     async def _start_heartbeat(
         self, task_lists: Callable[[str], list[str]], redis_uptime: float
@@ -58,13 +63,15 @@ class StepLoop:
         self._heartbeat = Heartbeat(
             self.runtime.side_store,
             self.worker_id,
-            list(self.runtime.catalog.workflows),
+            [*map(registration_of, self.runtime.catalog.workflows.values())],
             task_lists=task_lists,
             redis_uptime=redis_uptime,
             on_enlisted=lambda: self.call_soon(self.intake.nudge),
+            on_beat=self._standby.note_beat,
         )
         self._beating = asyncio.create_task(self._heartbeat.run())
-        metrics.observe_queues(lambda: blocking(_read_queues()))
+        metrics.observe_queues(lambda: blocking(_read_queues(self.runtime.side_store)))
+        end_on_failure(self._beating, "heartbeat")
 
     def serve(self, queues: list[str]) -> None:
         self._beating.get_loop().call_soon_threadsafe(self._heartbeat.serve, queues)
@@ -89,13 +96,16 @@ class StepLoop:
         self._beating.cancel()
         try:
             async with asyncio.timeout(_LEAVE_SECONDS):
-                await self.runtime.side_store.fleet.tick()  # for the spans of runs just closed
+                await self.runtime.side_store.fleet.tick(
+                    self.worker_id
+                )  # for the spans of runs just closed
                 await self.runtime.side_store.fleet.leave(self.worker_id)
         except TimeoutError:
             logger.warning("Redis is away. Any steps held here move on when their lease runs out.")
 
     def close(self) -> None:
         self.hand_back()
+        self._standby.stop()
         self._supervision.cancel()
         self._wait_briefly(self._close_on_loop())
         background().loop.call_soon_threadsafe(self.runtime.side_store.close)
@@ -118,11 +128,11 @@ class StepLoop:
         self.runtime.store.close()
 
 
-async def _read_queues() -> list[QueueState]:
+async def _read_queues(store: Store) -> list[QueueState]:
     """Includes the empty queues that workers serve, so that their gauges fall to 0."""
     try:
         async with asyncio.timeout(1):
-            survey = await Store.shared().fleet.survey()
+            survey = await store.fleet.survey()
     except TimeoutError:
         return []
     served = {(q, *flow) for w in survey.workers for q in w.queues for flow in w.workflows}

@@ -22,6 +22,7 @@ from flowq import (
     executor,
     runs,
 )
+from flowq.store.keys import Keys
 from tests.support import probe
 from tests.support.fleet import eventually
 from tests.support.shapes import alone, echo, named, outputs, ran
@@ -104,7 +105,7 @@ def test_a_step_in_back_off_holds_no_worker(workers):
     eventually(lambda: [wait.kind for wait in run.explain().waits] == ["retry"])
     assert sum(worker.holds for worker in workers.survey().workers) == 0
     run.cancel()
-    assert workers.redis.client.zcard("flowq:1:timers") == 0
+    assert workers.redis.client.zcard(Keys("")("timers")) == 0
 
 
 @executor
@@ -188,14 +189,14 @@ def test_a_failure_lets_steps_in_flight_commit_and_holds_their_successors_until_
     run = branching.submit("stop", run_id="stop")
     eventually(lambda: probe.marks("stop"))
     probe.open_gate("stop-fragile")
-    assert eventually(lambda: probe.marks("stop-alert")) == [
-        ["fragile", "ValueError", "broken", "stop"]
-    ]
+    eventually(lambda: "failed in" in run.explain().summary)
+    assert probe.marks("stop-alert") == []
     assert run.status() == WorkflowRunState.IN_PROGRESS
     probe.open_gate("stop-steady")
     with pytest.raises(RunFailed, match="in 'fragile': ValueError: broken"):
         run.result(30)
     assert sorted(ran(run)) == ["alert", "start", "steady"]
+    assert probe.marks("stop-alert") == [["fragile", "ValueError", "broken", "stop"]]
 
     probe.open_gate("stop-mended")
     run.resume()
@@ -366,14 +367,15 @@ def mentions(fleet, run_id):
 
 def test_a_failed_run_stays_seven_times_as_long_and_for_good_once_resumed(workers):
     def days_left(run):
-        return round(workers.redis.client.ttl(f"flowq:run:{run.id}") / DAY)
+        expires = workers.redis.client.zscore(Keys("")("expiry"), run.id)
+        return expires and round((expires / 1000 - time.time()) / DAY)
 
     completed, cancelled = flaky.submit([]), unserved.submit(0)
     completed.result(30)
     cancelled.cancel()
     assert (days_left(completed), days_left(cancelled)) == (1, 7)
     cancelled.resume()
-    assert workers.redis.client.ttl(f"flowq:run:{cancelled.id}") == -1
+    assert days_left(cancelled) is None
 
 
 brief = WorkflowBuilder(name="brief", start_executor=start, retention=0.5).build()

@@ -122,13 +122,13 @@ stateful = mapping("stateful", Counting("counting"))
     ("workflow", "sent", "complaint"),
     [
         (plain, "abc", "'source' sent str, which no target takes: 'obey' needs list"),
-        (plain, (1, 2), "'source' sent tuple"),
+        (plain, {"a": 1}, "'source' sent dict"),
         (plain, ["twice"], "mapper 'obey' sent twice"),
         (plain, ["nothing"], "mapper 'obey' sent nothing"),
         (plain, [0] * 1_000_001, "1,000,001 items into a map, and the limit is 1,000,000"),
         (stateful, [1], "mapper 'counting' changed self.count"),
     ],
-    ids=["text", "tuple", "twice", "nothing", "too many", "attribute"],
+    ids=["text", "dict", "twice", "nothing", "too many", "attribute"],
 )
 def test_what_breaks_a_maps_rules_is_refused_by_name(workflow, sent, complaint):
     with pytest.raises(RunFailed, match=complaint):
@@ -167,7 +167,11 @@ grandparent = WorkflowBuilder(
 
 
 def children_of(run):
-    return [each for each in runs("child", limit=1000) if each.id.startswith(f"{run.id}/")]
+    return [
+        each
+        for each in runs("child", limit=1000, children=True)
+        if each.id.startswith(f"{run.id}/")
+    ]
 
 
 def test_each_message_gets_a_child_run_whose_outputs_are_one_batch():
@@ -266,7 +270,9 @@ def test_a_child_deleted_under_a_cancelled_parent_asks_afresh():
     run = reviewed.submit([["p1"]])
     run.result(30)
     run.cancel()
-    [asking] = [each for each in runs("review", limit=1000) if each.id.startswith(run.id)]
+    [asking] = [
+        each for each in runs("review", limit=1000, children=True) if each.id.startswith(run.id)
+    ]
     asking.delete()
     run.resume()
     [request] = run.result(30).get_request_info_events()
@@ -306,6 +312,10 @@ def test_cancelling_reaches_more_children_than_one_call_may_stop():
     run.cancel()
 
     def phases():
-        return [each.phase for each in runs("review", limit=2000) if each.id.startswith(run.id)]
+        return [
+            each.phase
+            for each in runs("review", limit=2000, children=True)
+            if each.id.startswith(run.id)
+        ]
 
     eventually(lambda: phases() == ["cancelled"] * 700)

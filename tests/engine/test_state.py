@@ -25,6 +25,7 @@ from flowq import (
     executor,
     handler,
 )
+from flowq.store.keys import Keys
 from tests.support import probe
 from tests.support.fleet import eventually
 from tests.support.shapes import alone, echo, outputs
@@ -269,12 +270,16 @@ def test_a_large_payload_is_stored_once_and_deleted_after_its_last_use(workers):
     eventually(lambda: [wait.kind for wait in run.explain().waits] == ["running"] * 10)
 
     def stored():
-        return workers.redis.client.memory_usage("flowq:run:large", samples=0)
+        client = workers.redis.client
+        names = [*client.keys("flowq:*:large"), *client.keys(Keys("")("value", "*"))]
+        return sum(
+            size for name in names if (size := client.memory_usage(name, samples=0)) > 50_000
+        )
 
     assert size < stored() < 1.5 * size
     probe.open_gate("large")
     assert outputs(run) == [size] * 10
-    assert stored() < 10_000
+    assert stored() == 0
 
 
 limited = behind_spread("limited", echo("sink"))

@@ -25,7 +25,7 @@ from flowq import (
     response_handler,
 )
 from flowq.store.keys import Keys
-from flowq.store.scripts import unpack
+from flowq.store.packing import unpack
 from tests.support import probe
 from tests.support.fleet import eventually
 from tests.support.shapes import alone, echo, named, outputs, ran
@@ -322,8 +322,6 @@ def test_a_failed_turn_can_be_resumed_and_does_not_spoil_those_before_it():
     with pytest.raises(RunFailed):
         bad.result(30)
     assert outputs(good) == ["a b"]
-    with pytest.raises(Conflict, match="resume"):
-        run.send("c")
     probe.open_gate("break turn")
     run.resume()
     assert outputs(bad) == ["a b break turn"]

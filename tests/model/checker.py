@@ -4,9 +4,10 @@ import re
 import time
 from collections import Counter, defaultdict
 
+from flowq.store.scripts import unpack
+
 from flowq.store.keys import Keys
 from flowq.store.records import Entry
-from flowq.store.scripts import unpack
 from flowq.values import codec
 from tests.model.plans import Output
 

@@ -3,10 +3,10 @@
 import signal
 
 import pytest
+from flowq.store.scripts import packer, unpack
 
 from flowq import WorkflowBuilder, WorkflowContext, executor
 from flowq.store.keys import Keys
-from flowq.store.scripts import packer, unpack
 from flowq.values import codec
 from tests.model.cases import Case
 from tests.model.checker import check

@@ -12,9 +12,9 @@ import redis
 
 from flowq import settings
 from flowq.store import Store
-from flowq.store.scripts import unpack
 from flowq.threads import blocking
 from tests.support import probe
+from tests.support.audit import Audit
 from tests.support.ports import free_port
 
 ROOT = Path(__file__).parents[2]
@@ -111,6 +111,8 @@ class Fleet:
         self.imports = list(imports)
         self.redis = server or RedisServer(folder)
         self.workers = []
+        self.is_spoiled = False
+        """Set by a test that damages what Redis holds on purpose."""
         self._initial = {
             "redis_url": self.redis.url,
             "lease_seconds": lease_seconds,
@@ -128,7 +130,7 @@ class Fleet:
             for worker in self.workers:
                 worker.kill()
             if failure is None and self.redis.process.poll() is None:
-                self.check_expiries()
+                self.audit()
         finally:
             settings.use(self._outer[0])
             os.environ[probe.FOLDER] = self._outer[1] or ""
@@ -196,25 +198,7 @@ class Fleet:
     def logs(self):
         return "\n".join(f"--- w{i}\n{worker.log()}" for i, worker in enumerate(self.workers))
 
-    def check_expiries(self):
-        """An ended run's keys all expire, and a live run's never do."""
-        client = self.redis.client
-        for stem in (b"run", b"log", b"gather", b"alarms"):
-            marker = b"flowq:" + stem + b":"
-            for key in client.scan_iter(b"*" + marker + b"*", count=1000):
-                with client.pipeline() as together:
-                    together.hget(key.replace(marker, b"flowq:run:", 1), "head").ttl(key)
-                    stored, ttl = together.execute()
-                if ttl == -2:
-                    continue
-                assert stored, f"{key} has outlived its run"
-                head = unpack(stored)
-                has_ended = head[b"status"] in (b"completed", b"failed", b"cancelled")
-                is_awaited = has_ended and b"parent" in head and b"expires" not in head
-                if is_awaited:
-                    parent = (
-                        key.partition(marker)[0] + b"flowq:run:" + head[b"parent"].split(b":")[0]
-                    )
-                    assert client.ttl(parent) == -1, f"{key} is kept for a parent that has ended"
-                else:
-                    assert (ttl != -1) == has_ended, f"{key} is {head[b'status']} with TTL {ttl}"
+    def audit(self):
+        """Every test ends with a check of all that Redis holds."""
+        if not self.is_spoiled:
+            assert list(Audit(self.redis.client, settings.current().prefix).problems()) == []

@@ -121,7 +121,7 @@ parent = single("parent", WorkflowExecutor(operated.approval, "ask"))
 def test_a_child_run_is_named_and_explained_in_turn():
     run = parent.submit("tea")
     run.result(30)
-    [child] = [each for each in flowq.runs("approval") if each.id.startswith(run.id)]
+    [child] = [each for each in flowq.runs("approval", children=True) if each.id.startswith(run.id)]
     assert str(run.explain()).splitlines()[1:] == [
         f"- 'ask' waits for child run '{child.id}'.",
         "  - 'approver' waits for a person to answer request 'boss'.",
@@ -205,6 +205,7 @@ def test_runs_whose_keys_have_expired_do_not_use_up_the_limit(workers):
         workflow.submit(1, run_id=f"gone{n}")
         workers.redis.client.delete(f"flowq:run:gone{n}", f"flowq:log:gone{n}")
     assert [run.id for run in flowq.runs(workflow, limit=1)] == [kept.id]
+    assert [run.id for run in flowq.runs(limit=1)] == [kept.id]
 
 
 @pytest.mark.parametrize(

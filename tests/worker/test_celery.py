@@ -294,8 +294,16 @@ CORRUPT = [
 def test_corrupt_messages_are_set_aside_and_the_worker_goes_on(fleet, which):
     keys, client = Keys(""), fleet.redis.client
     client.delete(keys("rejected"))
-    name = "flowq" if which == "tasks" else keys.step_lists("flowq", flow("diamond", 1))[0]
-    client.lpush(name, *CORRUPT)
+    if which == "tasks":
+        client.lpush("flowq", *CORRUPT)
+    else:
+        group = f"18:flowq:{flow('diamond', 1)}:"
+        with client.pipeline() as together:
+            together.lpush(keys("ready", f":{group}|"), *CORRUPT).lpush(
+                keys("ready", f":{group}"), ""
+            )
+            together.hset(keys("ready", ":depths"), group, len(CORRUPT))
+            together.zadd(keys("ready"), {group: 18 * 2**42}).execute()
     eventually(lambda: client.llen(keys("rejected")) == len(CORRUPT))
     assert (outputs(diamond.submit(0)), add.delay(1).get(30)) == (DIAMOND, 1)
     fleet.workers[0].wait_for_log(f"Set a message aside in the list {keys('rejected')}")

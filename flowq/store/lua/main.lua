@@ -1,41 +1,125 @@
--- Runs a batch of operations and writes what they changed.
+-- Runs a batch of operations, and writes what they changed: all of it, or nothing.
 --
--- Arguments: the fleet's prefix, the caller's id, the call's serial number (16 digits), and
--- { caller, operations }. Reply: { serial, results, notices }.
+-- Arguments: the partition's prefix, the caller's id, the call's serial number (16 digits), and
+-- { caller, operations }, each { name, arguments, attachments }. Reply: { results, notices }.
 --
 -- A caller has one call in flight, and its last reply is kept. So when a reply is lost and the
 -- call is sent again, it gets the same answer and changes nothing. With no id, nothing is kept.
+--
+-- When an operation raises, nothing has been written yet. The call begins again without that
+-- operation, or without the run whose records it could not use, so the others go on.
+
+local BUDGET = 1200 -- units of about 5 microseconds
+local MOST_RESTARTS = 8
+local REPLY_KEPT_MS = 3600 * 1000
 
 local keyed_for
 
 local function use_prefix(prefix)
   if prefix == keyed_for then return end
   keyed_for, key = prefix, {}
-  for name, stem in pairs(STEMS) do key[name] = prefix .. stem end
+  for name, stem in pairs(SCHEMA.KEYS) do key[name] = prefix .. stem end
+end
+
+local function begin(caller)
+  buffer.reset()
+  call = {
+    caller = caller, budget = BUDGET, notices = {}, messages = {}, attachments = {},
+    runs = {}, changed_runs = {}, unsettled = {}, letters = {}, lines = {}, buckets = {}, workers = {},
+  }
+  wall, now = clock.read()
+end
+
+local function replay(request, memo)
+  local results, notices = unpack(decode(string.sub(memo, 30)))
+  for i, operation in ipairs(request[2]) do
+    local rebuild = replays[operation[1]]
+    if rebuild and results[i] and not results[i].refused then
+      results[i] = rebuild(operation[2], results[i])
+    end
+  end
+  return pack({ results, notices })
+end
+
+-- A memo is the serial number, when the caller was last listed for sweeping, and the reply.
+local function remember(caller_id, serial, memo, kept)
+  local listed = memo and tonumber(string.sub(memo, 17, 29)) or 0
+  if now - listed > REPLY_KEPT_MS then
+    listed = now
+    zset.set(key.callers, caller_id, now + 2 * REPLY_KEPT_MS)
+  end
+  hash.set(hash.open(key.replies), caller_id, serial .. string.format('%013d', listed) .. kept)
+end
+
+-- Returns the reply, with every write prepared. `faults` is what earlier tries have left out.
+local function attempt(caller_id, serial, body, faults)
+  local request = decode(body)
+  begin(request[1])
+  local memo = caller_id ~= '' and hash.text(hash.open(key.replies), caller_id)
+  if memo then
+    local last = string.sub(memo, 1, 16)
+    if last == serial then return replay(request, memo) end
+    if last > serial then abort('redis', 'ERR a later call has overtaken this one') end
+  elseif caller_id ~= '' then
+    buffer.check_permissions()
+  end
+
+  for id, why in pairs(faults.runs) do runs.mark_damaged(id, why) end
+  local results, kept = {}, {}
+  for i, operation in ipairs(request[2]) do
+    local result, brief = faults.operations[i], nil
+    if not result then
+      call.operation, call.blamed = i, nil
+      values.attach(operation[3])
+      result, brief = ops[operation[1]](operation[2])
+      life.settle_all()
+    end
+    results[i], kept[i] = result or false, brief or result or false
+  end
+  call.operation, call.blamed = nil, nil
+
+  runs.flush()
+  values.flush()
+  limits.flush()
+  queues.flush()
+  mail.flush()
+  buffer.prepare()
+  if caller_id ~= '' then
+    remember(caller_id, serial, memo, pack({ kept, call.notices }))
+    buffer.prepare()
+  end
+  return pack({ results, call.notices })
+end
+
+-- Decides what the next try leaves out. Returns false if nothing can be.
+local function isolate(faults, problem)
+  if problem.refused == 'redis' or not call then return false end
+  if call.blamed and not faults.runs[call.blamed] then
+    faults.runs[call.blamed] = problem.detail
+  elseif call.operation then
+    faults.operations[call.operation] = refuse(problem.refused, problem.detail)
+  else
+    return false
+  end
+  return true
 end
 
 return function(prefix, caller_id, serial, body)
   use_prefix(prefix)
-  local memo = caller_id ~= '' and key.reply .. caller_id
-  if memo then
-    local last = call('GETRANGE', memo, '2', '17') -- past two bytes of msgpack
-    if last == serial then return call('GET', memo) end
-    if last > serial then return redis.error_reply('ERR a later call has overtaken this one') end
+  local faults, problem = { runs = {}, operations = {} }, nil
+  for _ = 0, MOST_RESTARTS do
+    call = nil
+    local succeeded, outcome = pcall(attempt, caller_id, serial, body, faults)
+    if succeeded then
+      buffer.write(call.messages)
+      return outcome
+    end
+    problem = type(outcome) == 'table' and outcome or refuse('script_error', tostring(outcome))
+    if not isolate(faults, problem) then break end
   end
-
-  local clock, request, results = call('TIME'), decode(body), {}
-  now, caller, notices = clock[1] * 1000 + clock[2] / 1000, request[1], {}
-  open_runs, open_queues, open_leases, mail = {}, {}, {}, {}
-  for i, operation in ipairs(request[2]) do
-    results[i] = ops[operation[1]](operation[2]) or false
+  -- Damage that has been found is kept, so that the next call gets further.
+  if next(faults.runs) and problem.refused ~= 'redis' then
+    if pcall(attempt, '', serial, pack({ EMPTY, EMPTY }), faults) then buffer.write(call.messages) end
   end
-
-  runs.flush()
-  leases.flush()
-  queues.flush()
-  events.send_mail()
-
-  local reply = pack({ serial, results, notices })
-  if memo then call('SET', memo, reply, 'EX', '3600') end
-  return reply
+  return redis.error_reply((problem.refused == 'redis' and '' or 'ERR ') .. tostring(problem.detail))
 end

@@ -10,7 +10,7 @@ from flowq.store.records import Snapshot
 from flowq.views.drawing.sketch import Look, Progress
 from flowq.views.explanation import Kind, half_filled_joins, waits_of
 from flowq.views.log import history
-from flowq.views.run_ids import child_run_id
+from flowq.views.steps import finished_steps
 
 # Of several at one executor, the last here is shown.
 _MARKS: dict[Kind, tuple[Look, str]] = {
@@ -23,6 +23,9 @@ _MARKS: dict[Kind, tuple[Look, str]] = {
     "child": ("waiting", "waits for its child"),
     "retry": ("waiting", "waits to retry"),
     "person": ("waiting", "waits for a person"),
+    "signal": ("waiting", "waits for a signal"),
+    "task": ("waiting", "waits for its task"),
+    "key": ("waiting", "waits for its key"),
     "resume": ("waiting", "waits for resume"),
     "no_worker": ("waiting", "has no worker"),
     "running": ("running", "running"),
@@ -33,25 +36,26 @@ async def progress_of(store: Store, graph: Graph, snapshot: Snapshot) -> Progres
     """A node that has run several children shows the latest, or one that it still waits for."""
     progress, run_id = Progress(), snapshot.meta.run_id
     commits: Counter[str] = Counter()
-    latest_step: dict[str, int] = {}
-    async for event in history(store, snapshot.meta.run_id, range(snapshot.events)):
+    latest_child: dict[str, str] = {}
+    async for event in history(store, run_id, range(snapshot.events), with_data=False):
         if event.executor_id and event.step_id and event.type == "executor_invoked":
             progress.edges |= {(source, event.executor_id) for source in event.source_executor_ids}
             progress.marks[event.executor_id] = _MARKS["running"]
-            latest_step[event.executor_id] = event.step_id
         elif event.executor_id and event.type == "executor_failed":
             progress.marks[event.executor_id] = "failed", "failed"
-        elif event.executor_id and event.type == "executor_completed":
+        elif event.executor_id and event.type in ("executor_completed", "step_inherited"):
             commits[event.executor_id] += 1
     for executor_id, times in commits.items():
         progress.marks[executor_id] = "done", "done" if times == 1 else f"done {times:,} times"
 
-    steps = await store.runs.open_steps(run_id)
+    steps = await store.reads.open_steps(run_id)
     for step in steps:
+        if step.place == "join":
+            continue
         if step.place != "map" or step.progress[0]:
             progress.edges |= {(source, step.executor_id) for source in step.sources}
         if step.child:
-            latest_step[step.executor_id] = step.n
+            latest_child[step.executor_id] = step.child
     joins = await half_filled_joins(store, run_id, steps)
     progress.joins = {group: missing for group, (_, missing) in joins.items()}
     waits = await waits_of(store, snapshot, steps)
@@ -61,10 +65,15 @@ async def progress_of(store: Store, graph: Graph, snapshot: Snapshot) -> Progres
         progress.marks[error.executor_id] = "failed", f"failed: {error.type}"
 
     for node in graph.nodes.values():
-        if isinstance(node.executor, WorkflowExecutor) and node.id in latest_step:
+        if isinstance(node.executor, WorkflowExecutor):
+            child_id = latest_child.get(node.id)
+            if child_id is None and commits[node.id]:
+                finished, _ = await finished_steps(store, snapshot, executor=node.id)
+                child_id = finished[-1].child_run_id
             with suppress(NotFound):
-                report = await store.runs.watch(child_run_id(snapshot.meta, latest_step[node.id]))
-                progress.children[node.id] = await progress_of(
-                    store, node.executor.workflow, report.snapshot
-                )
+                if child_id:
+                    child = await store.reads.watch(child_id)
+                    progress.children[node.id] = await progress_of(
+                        store, node.executor.workflow, child
+                    )
     return progress

@@ -84,7 +84,7 @@ class WorkflowViz:
 
 async def _progress(workflow: Graph, run_id: str) -> Progress:
     store = Store.shared()
-    snapshot = (await store.runs.watch(run_id)).snapshot
+    snapshot = await store.reads.watch(run_id)
     meta = snapshot.meta
     if (meta.workflow, meta.version) != (workflow.name, workflow.version):
         raise InvalidInput(

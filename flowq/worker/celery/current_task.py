@@ -7,6 +7,8 @@ from typing import Any
 from celery._state import _task_stack
 
 from flowq.worker import django_connections
+from flowq.worker.celery.inline_dispatch import run_dispatch
+from flowq.worker.runtime import TaskHooks
 
 
 def thread_scope() -> AbstractContextManager[None]:
@@ -26,3 +28,6 @@ def _as_task(task: Any, request: Any) -> Iterator[None]:
         _task_stack.pop()
         if django_connections.is_in_use():
             django_connections.close_all()
+
+
+HOOKS = TaskHooks(thread_scope, run_dispatch)

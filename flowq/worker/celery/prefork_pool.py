@@ -9,7 +9,6 @@ from celery import signals
 from celery.concurrency.asynpool import _get_job_writer
 from celery.concurrency.prefork import TaskPool
 
-from flowq.store.writes import Commit
 from flowq.worker.celery.user_app import defer_to_user_app
 from flowq.worker.intake import TICKET
 from flowq.worker.processes import child, prefork
@@ -34,14 +33,13 @@ class PreforkPool(TaskPool):
         self.flush = self._drop_unsent
 
     def apply_async(self, target: Any, args: Any = None, kwargs: Any = None, **options: Any) -> Any:
-        if (ticket := args[2].get(TICKET)) is None:
+        if TICKET not in args[2]:
             options["soft_timeout"] = options["soft_timeout"] or self._soft_time_limit
             return super().apply_async(target, args, kwargs, **options)
         on_result = options.pop("callback")
 
-        def commit_then_report(returned: tuple[Any, list[Commit]]) -> None:
-            for commit in returned[1]:
-                self.app.step_worker.commit_for_child(ticket, commit)
+        def commit_then_report(returned: tuple[Any, child.LeftToParent]) -> None:
+            self.app.step_worker.finish_for_child(returned[1])
             on_result(returned[0])
 
         return super().apply_async(

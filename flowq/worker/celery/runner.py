@@ -13,6 +13,7 @@ from celery.worker import state
 
 from flowq.engine.runtime import Runtime
 from flowq.store.records import Ticket
+from flowq.worker.celery.messages import request_for
 from flowq.worker.celery.refusals import STEP_TASKS
 from flowq.worker.greenlets import Greenlets
 from flowq.worker.intake import TICKET
@@ -52,16 +53,10 @@ class Runner:
         task.add_done_callback(self._jobs.pop)
         return task
 
-    def start_step(self, ticket: Ticket, message: dict[str, Any]) -> None:
+    def start_step(self, ticket: Ticket) -> None:
         """Go straight to the tracer, past the consumer's thread and its bookkeeping."""
-        headers, properties = message["headers"], message["properties"]
-        request = {
-            **headers,
-            "headers": headers,
-            "hostname": self._hostname,
-            "delivery_info": properties["delivery_info"],
-            TICKET: ticket,
-        }
+        name = "flowq.dispatch" if ticket.step.group_id else "flowq.execute"
+        request = request_for(ticket, name, ticket.id, ticket.step.links, self._hostname)
         task = self._loop.create_task(
             self._run_step(ticket, request), context=contextvars.Context()
         )

@@ -11,14 +11,16 @@ from celery import signals
 from celery.worker import state
 
 from flowq.store.records import Ticket
-from flowq.store.writes import Commit
 from flowq.worker.call_queue import CallQueue
-from flowq.worker.celery.current_task import thread_scope
+from flowq.worker.celery.current_task import HOOKS
 from flowq.worker.celery.deliveries import Deliveries
+from flowq.worker.celery.inline_dispatch import count_dispatches
+from flowq.worker.celery.messages import envelope_of
 from flowq.worker.celery.prefork_pool import PreforkPool
 from flowq.worker.celery.runner import Runner, describe_step
 from flowq.worker.celery.transport import task_lists
 from flowq.worker.intake import SUSPECT, TICKET
+from flowq.worker.processes.child import LeftToParent
 from flowq.worker.processes.prefork import Prefetch
 from flowq.worker.step_loop import StepLoop
 
@@ -40,7 +42,7 @@ class StepWorker:
             consumer.hostname,
             app.loader.catalog,
             deliver=self._deliver,
-            thread_scope=thread_scope,
+            hooks=HOOKS,
             task_lists=task_lists,
             redis_uptime=float(consumer.controller.redis_info.get("uptime_in_seconds", math.inf)),
         )
@@ -56,9 +58,11 @@ class StepWorker:
         else:
             self.steps.call_soon(then)
 
-    def commit_for_child(self, ticket: Ticket, commit: Commit) -> None:
+    def finish_for_child(self, left: LeftToParent) -> None:
         """The commit ends the lease, so the ack that Celery sends after it changes nothing."""
-        self._for_loop.add(self.steps.runtime.store.steps.send_commit, ticket, commit)
+        count_dispatches(left.dispatches)
+        if left.commit:
+            self._for_loop.add(self.steps.runtime.store.steps.send_commit, left.commit)
 
     def fail_step(self, ticket: Ticket, cause: BaseException) -> None:
         self._for_loop.add(self.runner.fail, ticket, cause)
@@ -67,16 +71,17 @@ class StepWorker:
         self._prefetch.task_ended()
         self.steps.intake.release(*what)
 
-    def _deliver(
-        self, token: bytes, message: dict[str, Any], ticket: Ticket | None, is_suspect: bool
-    ) -> None:
+    def _deliver(self, token: bytes, taken: dict[str, Any] | Ticket, is_suspect: bool) -> None:
         extra: dict[str, Any] = {SUSPECT: True} if is_suspect else {}
-        if ticket:
-            is_ours = self._runs_handlers or ticket.step.group_id
-            if is_ours and not is_suspect and not self._is_watched(ticket):
-                self.runner.start_step(ticket, message)
+        if isinstance(taken, Ticket):
+            is_watched = self._is_watched(taken)
+            if (self._runs_handlers or taken.step.group_id) and not is_suspect and not is_watched:
+                self.runner.start_step(taken)
                 return
-            extra |= {TICKET: ticket, "argsrepr": describe_step(ticket), "kwargsrepr": "{}"}
+            # Only a task that has come through the consumer has all of Celery's events.
+            taken.may_route &= not is_watched
+            extra |= {TICKET: taken, "argsrepr": describe_step(taken), "kwargsrepr": "{}"}
+        message = envelope_of(taken) if isinstance(taken, Ticket) else taken
         self.deliveries.calls.add(self.deliveries.deliver, token, message, extra)
 
     def _is_watched(self, ticket: Ticket) -> bool:
@@ -85,7 +90,7 @@ class StepWorker:
         return bool(
             (events and "task" in (events.groups or ("task",)) and events.enabled)
             or signals.task_received.receivers
-            or ticket.lease[0] in state.revoked
+            or ticket.id in state.revoked
         )
 
     def stop_taking(self) -> None:

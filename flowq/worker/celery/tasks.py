@@ -10,6 +10,7 @@ from celery import Task
 from celery.backends.base import DisabledBackend
 
 from flowq import settings
+from flowq.client.options import RunOptions
 from flowq.engine.dispatch import dispatch
 from flowq.engine.execute import execute
 from flowq.engine.runtime import Runtime, trace_of
@@ -21,7 +22,8 @@ from flowq.telemetry import celery_spans
 from flowq.values import codec
 from flowq.worker import greenlets
 from flowq.worker.celery.app import app
-from flowq.worker.celery.current_task import thread_scope
+from flowq.worker.celery.current_task import HOOKS
+from flowq.worker.celery.inline_dispatch import ROUTING
 from flowq.worker.intake import TICKET
 from flowq.worker.processes import child
 
@@ -35,7 +37,7 @@ def _run(step: Callable[[Runtime, Ticket], Coroutine[Any, Any, None]], task: Any
     if greenlets.is_on_the_loop() and app.step_worker:
         greenlets.drive(step(app.step_worker.steps.runtime, ticket))
     else:
-        child.run(step, ticket, app.loader.catalog, thread_scope)
+        child.run(step, ticket, app.loader.catalog, HOOKS)
 
 
 def _trace_context(request: Any) -> Any:
@@ -73,11 +75,20 @@ def execute_task(task: Any) -> None:
 
 @app.task(name="flowq.dispatch", base=_StepTask, bind=True, shared=False)
 def dispatch_task(task: Any) -> None:
-    _run(dispatch, task)
+    if callable(route := getattr(task.request, ROUTING, None)):
+        route()
+    else:
+        _run(dispatch, task)
 
 
 @app.task(name="flowq.submit", bind=True, shared=False, max_retries=None)
-def submit_task(task: Any, *result: Any, workflow: list[Any], payload: str | None) -> str:
+def submit_task(
+    task: Any,
+    *result: Any,
+    workflow: list[Any],
+    payload: str | None,
+    options: RunOptions | None = None,
+) -> str:
     try:
         found: Any = app.loader.catalog.find(*workflow)
     except WorkflowChanged as error:
@@ -88,7 +99,7 @@ def submit_task(task: Any, *result: Any, workflow: list[Any], payload: str | Non
         raise InvalidInput("workflow.s() needs a message, or a task before it in a chain.")
     message = result[0] if payload is None else codec.decode(base64.b64decode(payload))
     # The task's id is the run's, so a task that is delivered twice starts one run.
-    return str(found.submit(message, run_id=task.request.id).id)
+    return str(found.submit(message, **{"run_id": task.request.id, **(options or {})}).id)
 
 
 class _Payload(str):
@@ -98,13 +109,15 @@ class _Payload(str):
         return f"<message {hashlib.blake2b(self.encode(), digest_size=6).hexdigest()}>"
 
 
-def submission_signature(graph: Graph, payload: bytes | None = None) -> Any:
+def submission_signature(graph: Graph, payload: bytes | None, options: RunOptions) -> Any:
     if settings.current().private or app.conf.task_always_eager:
         catalog.pinned[graph.instance] = graph
     else:
         catalog.check_unrivalled(graph)
-    arguments = {
+    arguments: dict[str, Any] = {
         "workflow": [graph.name, graph.version, graph.instance],
         "payload": payload and _Payload(base64.b64encode(payload).decode()),
     }
+    if options:
+        arguments["options"] = options
     return submit_task.signature(kwargs=arguments, argsrepr="()", kwargsrepr=graph.id)

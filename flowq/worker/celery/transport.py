@@ -18,6 +18,7 @@ from kombu.utils.json import dumps
 from flowq import settings
 from flowq.errors import Unavailable
 from flowq.store import Store
+from flowq.store.fleet import unfit
 from flowq.store.keys import Keys
 from flowq.threads import blocking
 from flowq.worker.celery import outages
@@ -64,22 +65,27 @@ class Channel(stock.Channel):
             super()._put(queue, message, **options)
             return None
         priority = self._get_message_priority(message, reverse=False)
+        step = self.priority_steps.index(self.priority(priority))
         list_name = self.global_keyprefix + self._q_for_pri(queue, priority)
         while True:
             try:
-                return blocking(_post(list_name, dumps(message)))
+                return blocking(_post(list_name, step, dumps(message)))
             except Unavailable:
                 if not outages.is_worker_thread():
                     raise
                 time.sleep(outages.RETRY_SECONDS)
 
 
-async def _post(list_name: str, message: str) -> None:
-    await Store.shared().fleet.post(list_name, message)
+async def _post(list_name: str, step: int, message: str) -> None:
+    await Store.shared().fleet.post(list_name, step, message)
 
 
 async def server_info() -> dict[str, str]:
-    return await Store.shared().fleet.server_info()
+    fleet = Store.shared().fleet
+    info = await fleet.server_info()
+    if not unfit(info) and info.get("role") != "slave":
+        await fleet.check_scripts()
+    return info
 
 
 def task_lists(queue: str) -> list[str]:

@@ -5,6 +5,7 @@ import contextvars
 import signal
 import sys
 from collections.abc import Callable, Coroutine
+from dataclasses import dataclass
 from typing import Any
 
 import uvloop
@@ -13,15 +14,23 @@ from flowq.engine.runtime import Runtime
 from flowq.graph.catalog import Catalog
 from flowq.graph.resources import close_resources
 from flowq.store.records import Ticket
-from flowq.store.writes import Commit
 from flowq.telemetry.setup import ensure_telemetry, flush_telemetry
 from flowq.threads import run_despite_exits
-from flowq.worker.runtime import ThreadScope, start_runtime
+from flowq.worker.runtime import TaskHooks, start_runtime
 
 _LOOK_SECONDS = 0.25
 
+
+@dataclass
+class LeftToParent:
+    """What a prefork child has done in a step's task, for its parent to send and to count."""
+
+    commit: bytes | None = None
+    dispatches: int = 0
+
+
 _runtime: Runtime | None = None
-_for_parent: list[Commit] | None = None
+_for_parent: LeftToParent | None = None
 
 
 def _complete(loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, Any]) -> Any:
@@ -37,23 +46,29 @@ def _complete(loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, Any]) -
     return task.result() if task.done() else None
 
 
-async def _start(catalog: Catalog, thread_scope: ThreadScope) -> Runtime:
+async def _start(catalog: Catalog, hooks: TaskHooks) -> Runtime:
     ensure_telemetry()
     # billiard turns SIGTERM into SystemExit, which would look like the handler's own failure.
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     # It also ignores SIGINT, and the programs that a handler runs would inherit that.
     signal.signal(signal.SIGINT, lambda *_: None)
-    return start_runtime(catalog, thread_scope, is_shared=False)[0]
+
+    def run_dispatch(*arguments: Any) -> None:
+        if _for_parent:
+            _for_parent.dispatches += 1
+        hooks.run_dispatch(*arguments)
+
+    return start_runtime(catalog, hooks._replace(run_dispatch=run_dispatch))[0]
 
 
 def run(
     step: Callable[[Runtime, Ticket], Coroutine[Any, Any, None]],
     ticket: Ticket,
     catalog: Catalog,
-    thread_scope: ThreadScope,
+    hooks: TaskHooks,
 ) -> None:
     global _runtime
-    _runtime = _runtime or _complete(uvloop.new_event_loop(), _start(catalog, thread_scope))
+    _runtime = _runtime or _complete(uvloop.new_event_loop(), _start(catalog, hooks))
     loop = _runtime.loop
     _runtime.delegate_commit = None if _for_parent is None else _offer_to_parent
 
@@ -73,24 +88,23 @@ def run(
         timer.cancel()
 
 
-def _offer_to_parent(commit: Commit) -> bool:
+def _offer_to_parent(commit: bytes) -> bool:
     # A commit must not overtake the step's live events.
     if _for_parent is None or _runtime is None or not _runtime.store.link.work.is_idle:
         return False
-    _for_parent.append(commit)
+    _for_parent.commit = commit
     return True
 
 
-def trace_for_parent(trace: Callable[..., Any], *arguments: Any) -> tuple[Any, list[Commit]]:
+def trace_for_parent(trace: Callable[..., Any], *arguments: Any) -> tuple[Any, LeftToParent]:
     """Run a step's task, and leave its commit to the parent if that will do.
 
     The parent sends many in one call, and meanwhile this process can begin the next step.
     """
     global _for_parent
-    commits: list[Commit] = []
-    _for_parent = commits
+    _for_parent = left = LeftToParent()
     try:
-        return trace(*arguments), commits
+        return trace(*arguments), left
     finally:
         _for_parent = None
 

@@ -1,0 +1,24 @@
+"""Checks what comes into a live run from outside: answers and signals."""
+
+from collections.abc import Callable
+from typing import Any
+
+from flowq.values.json import as_declared
+from flowq.values.types import is_loaded, load_type
+
+
+def checked_answer(
+    value: Any, wanted: Any, question: Callable[[], Any], name: str, taker: str
+) -> Any:
+    """The value as the wanted type. Its class may also check it against what was asked."""
+    value = as_declared(value, wanted, name, taker)
+    if check := getattr(type(value), "__flowq_check_answer__", None):
+        check(value, question())
+    return value
+
+
+def checked_signal(types: dict[bytes, list[bytes]], run_id: str, name: str, value: Any) -> Any:
+    """Refuse a signal that its handlers cannot take. A worker checks where a class is not here."""
+    for wanted in filter(is_loaded, map(load_type, types.get(name.encode(), ()))):
+        as_declared(value, wanted, "signal", f"the handler of {name!r} in run {run_id!r}")
+    return value

@@ -1,0 +1,109 @@
+"""Which of a run's steps a fork inherits, and which it runs."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+
+from flowq.errors import Conflict
+from flowq.store.records import Snapshot
+from flowq.views.steps import StepRecord
+
+_CLEAN_UP = ("undo", "failure", "seed")
+
+
+def refusal(original: Snapshot, target: StepRecord, why: str) -> Conflict:
+    where = f"step {target.id} ({target.executor_id!r})"
+    return Conflict(f"Cannot fork run {original.run_id!r} from {where}: {why}")
+
+
+def _closure(start: Iterable[int], neighbours: Mapping[int, Sequence[int]]) -> set[int]:
+    found, ahead = set(start), list(start)
+    while ahead:
+        new = set(neighbours.get(ahead.pop(), ())) - found
+        found |= new
+        ahead += new
+    return found
+
+
+def gathers(step: StepRecord) -> bool:
+    """Whether it is the round of a join, or a collector, that is still waiting to be filled."""
+    return step.fields.get(b"place") in (b"join", b"map")
+
+
+class Lineage:
+    def __init__(
+        self,
+        original: Snapshot,
+        finished: Sequence[StepRecord],
+        still_open: Sequence[StepRecord],
+        target: StepRecord,
+    ) -> None:
+        self.original = original
+        self.target = target
+        if target.role in _CLEAN_UP:
+            raise self.refusal(
+                "that step cleaned up after the run had stopped. Choose an earlier one."
+            )
+        self.steps = self._up_to_its_turn({it.id: it for it in (*finished, *still_open)}, finished)
+        self._parents = {id: list(step.parents) for id, step in self.steps.items()}
+        for step in self.steps.values():
+            collector = step.fields.get(b"collector") or step.fields.get(b"map")
+            if step.role == "item" and collector in self._parents:
+                self._parents[collector].append(step.id)
+        children = defaultdict(list)
+        for id, parents in self._parents.items():
+            for parent in parents:
+                children[parent].append(id)
+
+        self.again = _closure([target.id], children)
+        """The step, and all that descends from it."""
+        others = [step for step in self.steps.values() if step.id not in self.again]
+        self.inherited = [step for step in others if not step.is_open]
+        """In the order that they committed."""
+        self.left_open = [step for step in others if step.is_open and not gathers(step)]
+        self._check_not_live()
+        self._check_not_undone(finished, still_open)
+
+    def refusal(self, why: str) -> Conflict:
+        return refusal(self.original, self.target, why)
+
+    def _up_to_its_turn(
+        self, steps: dict[int, StepRecord], finished: Sequence[StepRecord]
+    ) -> dict[int, StepRecord]:
+        """In a session, later turns are left out, and so is what other turns have left open."""
+        own = self.target.fields.get(b"turn")
+        turns = list(dict.fromkeys([*(it.fields.get(b"turn") for it in finished), own]))
+        earlier = set(turns[: turns.index(own)])
+        return {
+            id: step
+            for id, step in steps.items()
+            if step.role not in _CLEAN_UP
+            if (turn := step.fields.get(b"turn")) == own or (turn in earlier and not step.is_open)
+        }
+
+    def _check_not_live(self) -> None:
+        original = self.original
+        is_live = original.status == "running" or not (original.stopped or original.has_ended)
+        if is_live and self.left_open:
+            other = self.left_open[0]
+            raise self.refusal(
+                f"the run is live, and step {other.id} ({other.executor_id!r}) is open in it, so "
+                "both runs would do that step. Cancel the run first, or fork from an earlier step."
+            )
+
+    def _check_not_undone(
+        self, finished: Sequence[StepRecord], still_open: Sequence[StepRecord]
+    ) -> None:
+        undos = [step for step in (*finished, *still_open) if step.role == "undo"]
+        undone = {parent for step in undos for parent in step.parents}
+        lost = [step for step in self.inherited if step.id in undone]
+        if not lost:
+            return
+        common = _closure([self.target.id], self._parents)
+        for step in lost:
+            common &= _closure([step.id], self._parents)
+        latest = [step for step in self.steps.values() if step.id in common][-1:]
+        advice = "".join(f"Fork from step {it.id} ({it.executor_id!r}) instead." for it in latest)
+        raise self.refusal(
+            f"it would inherit step {lost[0].id} ({lost[0].executor_id!r}), which has been undone. "
+            + (advice or "Submit a new run instead.")
+        )

@@ -1,0 +1,169 @@
+"""Sends all the operations of one pass of the event loop as one call, one call at a time."""
+
+import asyncio
+import contextvars
+import secrets
+from collections import deque
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import msgpack
+
+from flowq.store.connection import CommandFailed, Connection, Refused
+from flowq.store.library import library
+from flowq.store.packing import Packed, Record, pack, unpack
+from flowq.store.schema import MIB
+
+_MOST_OPERATIONS = 128
+_MOST_BYTES = MIB
+MOST_COST = 1600
+"""In the units of the scripts' budget. It keeps a call to about 10 ms."""
+
+Receiver = asyncio.Future[Any] | Callable[[Any], None]
+Trailer = tuple[str, Mapping[str, Any], Callable[[Any], None]]
+"""An operation for the end of a call, and what to do at once with its result or its error."""
+
+
+class _Operation(NamedTuple):
+    data: bytes
+    receiver: Receiver
+    cost: int
+
+
+def operation_bytes(name: str, arguments: Packed) -> bytes:
+    opening = b"\x93%c%b" % (0xA0 + len(name), name.encode())
+    return (
+        opening
+        + arguments.data
+        + (pack(arguments.attachments).data if arguments.values else b"\xc0")
+    )
+
+
+class Batcher:
+    def __init__(
+        self,
+        connection: Connection,
+        prefix: str,
+        caller: Callable[[], Mapping[str, bool]],
+        on_notice: Callable[[Record], None],
+        *,
+        keeps_replies: bool,
+    ) -> None:
+        """Without `keeps_replies`, every operation must be safe to repeat by itself."""
+        self._loop = asyncio.get_running_loop()
+        self._connection = connection
+        self._identity = (prefix, secrets.token_hex(12) if keeps_replies else "")
+        self._serial = 0
+        self._caller = caller
+        self._on_notice = on_notice
+        self._array_header = msgpack.Packer().pack_array_header
+        self._waiting: deque[_Operation] = deque()
+        self._is_due = False
+        self._pump: asyncio.Task[None] | None = None
+        self.trailers: Callable[[], list[Trailer]] = list
+        """Is asked just before each call for operations to add at its end."""
+
+    def call(self, name: str, arguments: Mapping[str, Any], cost: int = 8) -> asyncio.Future[Any]:
+        return self.send(operation_bytes(name, pack(arguments)), cost)
+
+    def send(self, operation: bytes, cost: int = 8) -> asyncio.Future[Any]:
+        result = self._loop.create_future()
+        self._waiting.append(_Operation(operation, result, cost))
+        self.nudge()
+        return result
+
+    @property
+    def is_idle(self) -> bool:
+        return self._pump is None
+
+    def nudge(self) -> None:
+        """Make a call soon, if only for its trailers."""
+        self._is_due = True
+        if self._pump is None:
+            self._pump = self._loop.create_task(self._drain(), context=contextvars.Context())
+
+    async def _drain(self) -> None:
+        try:
+            while self._is_due or self._waiting:
+                self._is_due = False
+                if batch := self._next_batch():
+                    await self._deliver(batch)
+                    # Those who were just answered may have more to send.
+                    await asyncio.sleep(0)
+        finally:
+            self._pump = None
+
+    def _next_batch(self) -> list[_Operation]:
+        batch: list[_Operation] = []
+        size, cost, waiting = 0, 0, self._waiting
+        while waiting and len(batch) < _MOST_OPERATIONS and size < _MOST_BYTES:
+            cost += waiting[0].cost
+            if batch and cost > MOST_COST:
+                break
+            batch.append(waiting.popleft())
+            size += len(batch[-1].data)
+        for name, arguments, receiver in self.trailers():
+            batch.append(_Operation(operation_bytes(name, pack(arguments)), receiver, 0))
+        return batch
+
+    async def _deliver(self, batch: list[_Operation]) -> None:
+        try:
+            results, notices = unpack(await self._evaluate([each.data for each in batch]))
+        except Exception as error:
+            if isinstance(error, CommandFailed) and len(batch) > 1:
+                # The call changed nothing, so the others need not suffer for the faulty one.
+                for single in batch:
+                    await self._deliver([single])
+                return
+            results, notices = [error] * len(batch), []
+        answers = []
+        for each, result in zip(batch, results, strict=True):
+            if asyncio.isfuture(each.receiver):
+                answers.append((each.receiver, result))
+            else:
+                each.receiver(result)
+        if len(answers) == len(batch):
+            self._answer(answers, notices)
+        elif answers or notices:
+            # The steps that a take has brought start first. The others can be answered meanwhile.
+            self._loop.call_soon(self._answer, answers, notices)
+
+    def _answer(self, answers: list[tuple[asyncio.Future[Any], Any]], notices: list[Any]) -> None:
+        for waiter, result in answers:
+            if waiter.done():
+                continue
+            if isinstance(result, Exception):
+                waiter.set_exception(result)
+            else:
+                waiter.set_result(result)
+        for notice in notices:
+            self._loop.call_soon(self._on_notice, notice)
+
+    async def _evaluate(self, operations: list[bytes]) -> Any:
+        self._serial += 1
+        header = b"\x92" + pack(self._caller()).data + self._array_header(len(operations))
+        arguments = (*self._identity, b"%016d" % self._serial, b"".join((header, *operations)))
+        try:
+            return await self._call_function(arguments)
+        except CommandFailed as error:
+            if str(error).startswith("ERR unknown command"):
+                raise Refused(
+                    "This server has no FCALL or FUNCTION command. flowq needs Redis 7.0 or "
+                    "later, or Valkey, with functions turned on."
+                ) from None
+            raise CommandFailed(library().cite(str(error))) from None
+
+    async def _call_function(self, arguments: tuple[str | bytes, ...]) -> Any:
+        call, code = self._connection.call, library()
+        while True:
+            try:
+                return await call("FCALL", code.name, 0, *arguments)
+            except CommandFailed as error:
+                if not str(error).startswith("ERR Function not found"):
+                    raise
+            try:
+                await call("FUNCTION", "LOAD", "REPLACE", code.function)
+            except CommandFailed as error:
+                if not str(error).startswith("OOM"):
+                    raise
+                return await call("EVAL", code.script, 0, *arguments)

@@ -1,0 +1,112 @@
+-- Holds back every write until the call ends. Reads see the writes that are held.
+--
+-- Redis cannot roll a script back, so `buffer.prepare` first works out every command and checks
+-- all that could make one fail. Only `buffer.write` changes anything.
+
+local raw_call, raw_pcall = redis.call, redis.pcall
+-- Lua's `unpack` overflows near 8,000 values.
+local MOST_ARGUMENTS = 2000
+local WRITES = { 'HSET', 'HDEL', 'ZADD', 'ZREM', 'LPUSH', 'RPUSH', 'LTRIM', 'UNLINK', 'RENAME' }
+
+local handles, order, commands
+
+function buffer.reset()
+  handles, order, commands = {}, {}, {}
+end
+
+-- Returns the one handle of a key. `kind` has its Redis `type`, and `reset` and `plan` functions.
+function buffer.handle(name, kind)
+  local handle = handles[name]
+  if not handle then
+    handle = { name = name, kind = kind }
+    kind.reset(handle)
+    handles[name], order[#order + 1] = handle, handle
+  end
+  return handle
+end
+
+-- Every read goes through here. Returns nil for a key of another type.
+function buffer.ask(...)
+  local reply = raw_pcall(...)
+  if type(reply) ~= 'table' or not reply.err then return reply end
+  if not string.find(reply.err, 'WRONGTYPE') then abort('redis', reply.err) end
+end
+
+-- For what an ACL may forbid, and flowq can do without.
+function buffer.ask_if_allowed(...)
+  if redis.acl_check_cmd(...) then return buffer.ask(...) end
+end
+
+-- Returns nil if the key is known to be empty. A foreign key counts as empty.
+function buffer.read(handle, command, ...)
+  if handle.blank then return nil end
+  local reply = buffer.ask(command, handle.name, ...)
+  handle.checked = true
+  if reply == nil then handle.foreign, handle.blank = true, true end
+  return reply
+end
+
+function buffer.drop(handle)
+  handle.kind.reset(handle)
+  handle.dropped, handle.blank, handle.changed = true, true, true
+end
+
+local function check_type(handle)
+  local found = buffer.ask('TYPE', handle.name).ok
+  handle.foreign = found ~= 'none' and found ~= handle.kind.type
+end
+
+-- Adds a command for each so many arguments.
+function buffer.plan(command, name, arguments)
+  local total = #arguments
+  for i = 1, total do
+    local argument = arguments[i]
+    if type(argument) ~= 'string' and (type(argument) ~= 'number' or argument ~= argument) then
+      error(command .. ' of ' .. name .. ' was given ' .. tostring(argument))
+    end
+  end
+  for first = 1, total, MOST_ARGUMENTS do
+    local last = min(first + MOST_ARGUMENTS - 1, total)
+    commands[#commands + 1] = { command, name, arguments, first, last }
+  end
+end
+
+-- Something else has written under one of flowq's own names. It is kept, under another name.
+local function move_aside(handle)
+  local kept = handle.name .. ':foreign:' .. floor(wall)
+  buffer.plan('RENAME', handle.name, { kept })
+  notify('foreign_key', { key = handle.name, moved_to = kept })
+end
+
+function buffer.check_permissions()
+  for _, command in ipairs(WRITES) do
+    local arguments = { key.state, key.state, key.state }
+    local wanted = (command == 'UNLINK' or command == 'RENAME') and 2 or 3
+    if not redis.acl_check_cmd(command, unpack(arguments, 1, wanted)) then
+      abort('redis', 'NOPERM this user may not run ' .. command)
+    end
+  end
+end
+
+function buffer.prepare()
+  for _, handle in ipairs(order) do
+    if handle.changed then
+      if not (handle.checked or handle.dropped) then check_type(handle) end
+      if handle.dropped then
+        commands[#commands + 1] = { 'UNLINK', handle.name, EMPTY, 1, 0 }
+      elseif handle.foreign then
+        move_aside(handle)
+      end
+      handle.kind.plan(handle)
+      handle.changed = nil
+    end
+  end
+end
+
+-- `messages` is channel -> text. Nobody needs to be listening, so publishing cannot fail the call.
+function buffer.write(messages)
+  for _, command in ipairs(commands) do
+    raw_call(command[1], command[2], unpack(command[3], command[4], command[5]))
+  end
+  for channel, message in pairs(messages) do raw_pcall('PUBLISH', channel, message) end
+end

@@ -1,0 +1,110 @@
+-- What a commit does, as a list of effects. store/effects.py has their fields.
+--
+-- A small commit is applied whole. A large one brings its first page, and a book with the rest.
+-- From that moment it counts, and a chore applies the book. Meanwhile the step keeps its lane and
+-- its run stays active.
+
+local EVENT = SCHEMA.EVENTS
+
+-- The step that sent, and so gives successors their names, also when a dispatch step routes.
+local function sender_of(step)
+  return step.sender or step.name
+end
+
+-- A new step that descends from the message at that position among what `step` sent.
+function effects.successor(run, step, target, position)
+  local source = steps.executor(step)
+  return {
+    name = lineage(sender_of(step), position, target.site), site = target.site, queue = target.queue,
+    turn = step.turn, laps = target.laps, parents = step.sender and step.parents or { step.n },
+    sources = { source }, origins = joins.origins(run, step, source, sender_of(step), position),
+  }
+end
+
+function effects.kinds.send(run, step, effect)
+  for _, target in ipairs(effect.targets) do
+    local successor = effects.successor(run, step, target, effect.position)
+    successor.values, successor.links = { effect.value }, effect.link and { effect.link }
+    steps.open(run, successor)
+  end
+end
+
+-- Stores a dispatch step, for routing that must wait or stand alone.
+function effects.kinds.route(run, step, effect)
+  local dispatch = effect.messages
+  dispatch.name, dispatch.sender = lineage(step.name, effect.position, effect.site), step.name
+  dispatch.site, dispatch.queue, dispatch.turn, dispatch.laps = effect.site, effect.queue, step.turn, step.laps
+  dispatch.parents, dispatch.origins = { step.n }, step.origins
+  steps.open(run, dispatch, effect.delay)
+end
+
+function effects.kinds.output(run, step, effect)
+  log.add(run, effect.is_intermediate and EVENT.intermediate or EVENT.output, effect.by or step, effect.value)
+  step.outputs = { step.outputs and step.outputs[1] or run.head.outputs, run.head.outputs }
+end
+
+local function replace(run, field, value, writer)
+  local old = hash.get(run, field)
+  hash.set(run, field, { value = values.retain(run, value), writer = writer })
+  if old then values.release(run, old.value) end
+end
+
+function effects.kinds.write(run, step, effect)
+  replace(run, 'v:' .. effect.key, effect.value, step.name .. step.attempt)
+end
+
+function effects.kinds.attributes(run, step, effect)
+  run.head.attributes = true
+  replace(run, effect.site or step.site, effect.value)
+end
+
+function effects.kinds.tag(run, _, effect)
+  index.tag(run, effect.name, effect.value)
+end
+
+function effects.kinds.done(run, step, effect)
+  if step.undo then undo.note_sent(run, step, effect.sent) end
+  history.record_completion(run, step, effect)
+end
+
+function effects.kinds.finish(run)
+  life.finish(run)
+end
+
+function effects.kinds.cancel(run, _, effect)
+  if not run.head.stopped then life.cancel(run, true, effect.reason) end
+end
+
+local function apply(run, step, list)
+  for _, effect in ipairs(list) do
+    local kind = effects.kinds[effect.kind] or error('an effect is of the unknown kind ' .. effect.kind)
+    kind(run, step, effect)
+  end
+end
+
+local function conclude(run, step)
+  if step.role == 'undo' then undo.succeed(run, step) else steps.close(run, step) end
+end
+
+-- `commit` has `effects`, and perhaps a `book` with the stored values that the book `needs`.
+function effects.commit(run, step, commit)
+  apply(run, step, commit.effects)
+  if not commit.book then return conclude(run, step) end
+  step.applying = { book = values.retain(run, commit.book), needs = values.retain_all(run, commit.needs), page = 0 }
+  steps.move(run, step, 'applying')
+  chores.add(run, { kind = 'apply', step = step.n })
+end
+
+function chores.kinds.apply(run, chore)
+  local step = steps.get(run, chore.step)
+  local applying = step.applying
+  applying.page = applying.page + 1
+  local page = values.page(applying.book, applying.page)
+  apply(run, step, page.effects)
+  spend(page.cost)
+  if applying.page < values.pages(applying.book) then return false end
+  values.release(run, applying.book)
+  values.release_all(run, applying.needs)
+  conclude(run, step)
+  return true
+end

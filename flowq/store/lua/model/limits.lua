@@ -1,0 +1,248 @@
+-- Fleet-wide limits. A limit is { bucket, concurrency, count, window }, and may lack either cap.
+--
+-- A step takes all of its limits or none. A slot is held in one of three ways:
+--
+--   running    by an attempt that has begun
+--   reserved   by a step that has come through the line, and is on its way to a worker. If none
+--              begins it within a second, the slot goes to the next step, and others that need the
+--              same workers are passed over until one of them shows up.
+--   claimed    by a step that needs several limits, has come to the front of two of their lines,
+--              and is next at the one that is still full. Otherwise it might never get both.
+
+local RESERVED_MS, STALLED_MS, AUDIT_MS = 1000, 10000, 5000
+local MOST_RESERVED = 64
+
+local function open(name)
+  if not call.buckets[name] then
+    local holders = hash.open(key.limit .. name)
+    call.buckets[name] = {
+      name = name, state = hash.edit(holders, 'state', {}), holders = holders,
+      starts = deque.open(key.starts .. name), line = lines.open(key.waiting .. name),
+    }
+  end
+  return call.buckets[name]
+end
+
+local function set_entry(state, field, name, value)
+  local entries = state[field] or {}
+  entries[name] = value
+  state[field] = next(entries) and entries or nil
+end
+
+-- With no `how`, the step gives its slot up.
+local function hold(bucket, ref, how)
+  local state, before = bucket.state, hash.text(bucket.holders, ref)
+  if before then count(state, before, -1) end
+  if how then count(state, how, 1) end
+  if before == 'reserved' then set_entry(state, 'lapses', ref, nil) end
+  if before or how then hash.set(bucket.holders, ref, how or false) end
+end
+
+-- Milliseconds until the bucket has room: 0 if it has, and nil if that depends on its holders.
+local function wait_for_room(bucket)
+  local state = bucket.state
+  local promised = (state.reserved or 0) + (state.claimed or 0)
+  if state.concurrency and (state.running or 0) + promised >= state.concurrency then return nil end
+  while state.count and deque.length(bucket.starts) + promised >= state.count do
+    local oldest = deque.first(bucket.starts)
+    if not oldest then return nil end
+    if oldest + state.window > now then return oldest + state.window - now end
+    deque.pop(bucket.starts)
+  end
+  return 0
+end
+
+-- The first of a step's buckets in which it has no slot and can get none now.
+local function obstacle(step, ref, is_arriving)
+  for _, limit in ipairs(step.limits) do
+    local bucket = open(limit.bucket)
+    if not hash.text(bucket.holders, ref) then
+      if wait_for_room(bucket) ~= 0 then return bucket end
+      if is_arriving and (bucket.state.front or not lines.is_empty(bucket.line)) then return bucket end
+    end
+  end
+end
+
+local function group_in(bucket, run, step)
+  return lines.group(bucket.line, lines.rank(run.spec.priority), queues.label(run, step))
+end
+
+local function give_up_slots(step, ref)
+  for _, limit in ipairs(step.limits) do
+    local bucket = open(limit.bucket)
+    bucket.needs_draining = true
+    hold(bucket, ref, nil)
+  end
+  -- Draining readies other steps, so it waits until this one has been moved on.
+  step.granted, call.has_freed_slots = nil, true
+end
+
+local function may_claim(served, blocking)
+  if blocking.state.front or blocking.state.claimed then return false end
+  return (wait_for_room(blocking) or 0) <= max(RESERVED_MS, served.state.window or 0)
+end
+
+-- The step has come to the front of a line whose bucket has room.
+local function serve(served, run, step)
+  local ref = steps.ref(run, step)
+  local blocking = obstacle(step, ref, false)
+  step.blocked_by = blocking and blocking.name
+  if not blocking then
+    for _, limit in ipairs(step.limits) do
+      local bucket = open(limit.bucket)
+      hold(bucket, ref, 'reserved')
+      set_entry(bucket.state, 'lapses', ref, { due = now + RESERVED_MS, label = queues.label(run, step) })
+    end
+    step.granted = true
+    steps.ready(run, step)
+  elseif count(step, 'passes', 1) >= 2 and may_claim(served, blocking) then
+    hold(served, ref, 'claimed')
+    step.granted, blocking.state.front = true, ref
+  else
+    if step.granted then give_up_slots(step, ref) end
+    lines.push(group_in(blocking, run, step), run.spec.tenant, ref)
+  end
+end
+
+local function next_in_line(bucket)
+  local state, candidates = bucket.state, {}
+  if state.front then
+    local ref = state.front
+    state.front = nil
+    return ref
+  end
+  for _, group in ipairs(lines.groups(bucket.line)) do
+    if not (state.stalled or EMPTY)[group.label] and lines.depth(bucket.line, group) > 0 then
+      candidates[#candidates + 1] = group
+    end
+  end
+  local chosen = lines.choose(bucket.line, candidates)
+  return chosen and lines.pop(bucket.line, candidates[chosen])
+end
+
+local function drain(bucket)
+  local blamed = call.blamed
+  bucket.needs_draining = nil
+  while (bucket.state.reserved or 0) < MOST_RESERVED and wait_for_room(bucket) == 0 do
+    bucket.has_more = not spend(4)
+    local ref = not bucket.has_more and next_in_line(bucket)
+    if not ref then break end
+    local id, n = steps.parse(ref)
+    local run = runs.find(id)
+    local step = run and steps.look(run, n)
+    if step and step.place == 'limit' and step.blocked_by == bucket.name then
+      step = steps.get(runs.edit(run), n)
+      if steps.may_run(run, step) then serve(bucket, run, step) else steps.ready(run, step) end
+    end
+  end
+  runs.blame(blamed)
+end
+
+-- A worker is about to begin the step. Returns true if it may, or else puts it in a line.
+function limits.acquire(run, step, wanted)
+  local ref, has_waited = steps.ref(run, step), step.granted
+  if has_waited then give_up_slots(step, ref) end
+  step.limits = wanted
+  for _, limit in ipairs(wanted) do
+    local state = open(limit.bucket).state
+    -- The caps can differ while a fleet is upgraded. Those of the latest step to arrive stand.
+    if not (has_waited and (state.concurrency or state.count)) then
+      state.concurrency, state.count, state.window = limit.concurrency, limit.count, limit.window
+    end
+    set_entry(state, 'stalled', queues.label(run, step), nil)
+  end
+  local blocking = obstacle(step, ref, not has_waited)
+  if blocking then
+    leases.finish(step)
+    steps.move(run, step, 'limit')
+    step.blocked_by = blocking.name
+    if has_waited then
+      lines.put_back(blocking.line, group_in(blocking, run, step), run.spec.tenant, ref)
+    else
+      lines.push(group_in(blocking, run, step), run.spec.tenant, ref)
+    end
+  else
+    for _, limit in ipairs(wanted) do
+      local bucket = open(limit.bucket)
+      if limit.concurrency then hold(bucket, ref, 'running') end
+      if limit.count then
+        deque.push(bucket.starts, now)
+        bucket.state.last_start = now
+      end
+    end
+    step.granted, step.passes = true, nil
+  end
+  for _, limit in ipairs(wanted) do open(limit.bucket).needs_draining = true end
+  call.has_freed_slots = true
+  return not blocking
+end
+
+function limits.release(run, step)
+  if step.granted then give_up_slots(step, steps.ref(run, step)) end
+end
+
+function limits.drain_freed()
+  call.has_freed_slots = nil
+  local freed = {}
+  for _, bucket in pairs(call.buckets) do freed[#freed + 1] = bucket.needs_draining and bucket or nil end
+  for _, bucket in ipairs(freed) do drain(bucket) end
+end
+
+-- Frees the slots of steps that are gone, as those of a damaged run are.
+local function audit(bucket)
+  for _, ref in ipairs(hash.some(bucket.holders, 16)) do
+    if ref ~= 'state' then
+      local id, n = steps.parse(ref)
+      local run = runs.find(id)
+      local step = run and steps.look(run, n)
+      if not (step and step.granted) then hold(bucket, ref, nil) end
+    end
+  end
+  runs.blame(nil)
+end
+
+function timers.kinds.limit(name)
+  local bucket = open(name)
+  local state = bucket.state
+  for ref, lapse in pairs(copy(state.lapses or EMPTY)) do
+    if lapse.due <= now then
+      hold(bucket, ref, nil)
+      set_entry(state, 'stalled', lapse.label, now + STALLED_MS)
+    end
+  end
+  for label, due in pairs(copy(state.stalled or EMPTY)) do
+    if due <= now then set_entry(state, 'stalled', label, nil) end
+  end
+  if now >= (state.audit_due or 0) then
+    state.audit_due = now + AUDIT_MS
+    audit(bucket)
+  end
+  drain(bucket)
+end
+
+-- When the bucket next needs attention, or nil if it is unused and can go.
+local function next_due(bucket)
+  local state = bucket.state
+  if bucket.has_more then return now end
+  local has_line = state.front or not lines.is_empty(bucket.line)
+  if not (has_line or state.running or state.reserved or state.claimed) then
+    local last_counts_until = state.count and (state.last_start or 0) + state.window
+    return last_counts_until and last_counts_until > now and last_counts_until or nil
+  end
+  local due, wait = now + AUDIT_MS, has_line and wait_for_room(bucket)
+  if wait and wait > 0 then due = min(due, now + wait) end
+  for _, lapse in pairs(state.lapses or EMPTY) do due = min(due, lapse.due) end
+  return due
+end
+
+function limits.flush()
+  for name, bucket in pairs(call.buckets) do
+    local due = next_due(bucket)
+    lines.flush(bucket.line)
+    timers.schedule('limit:' .. name, due)
+    if not due then
+      buffer.drop(bucket.holders)
+      buffer.drop(bucket.starts)
+    end
+  end
+end

@@ -1,0 +1,80 @@
+-- A run's log. An entry is an array, as the schema's ENTRY lists it.
+--
+-- Some entries live in the run's hash, and the log names their field: outputs, which a result finds
+-- there without a search, and large ones, so that reading a page of the log is never much work.
+
+local EVENT = SCHEMA.EVENTS
+local LARGE_BYTES = 4096
+
+local function handle_of(run)
+  run.log = run.log or deque.open_log(key.log .. run.id)
+  return run.log
+end
+
+-- `kind` is one of the schema's events or a user's type. Returns the entry's position, from 1.
+function log.add(run, kind, step, payload, detail)
+  local head, entry = run.head, { kind, wall }
+  if step or payload or detail then
+    entry[3], entry[4] = step and step.n or false, step and step.attempt or false
+    entry[5], entry[6] = step and steps.executor(step) or false, values.retain(run, payload) or false
+    entry[7] = detail
+  end
+  -- An attempt's first event is written when the worker next calls, and dated when it began.
+  if kind == EVENT.executor_invoked then entry[2] = wall - (now - step.since) end
+  entry = pack(entry)
+  local position = count(head, 'events', 1)
+  local field = #entry > LARGE_BYTES and 'e:' .. position
+  if kind == EVENT.output or kind == EVENT.intermediate then field = 'o:' .. count(head, 'outputs', 1) end
+  if field then hash.add(run, field, entry) end
+  deque.append(handle_of(run), field or entry)
+  return position
+end
+
+function log.status(run, status)
+  log.add(run, EVENT.status, nil, nil, { status = status })
+end
+
+-- Records who steered the run, if the caller says.
+function log.action(run, action, request, subject)
+  if request.by then
+    log.add(run, EVENT.action, nil, nil, { action = action, by = request.by, subject = subject })
+  end
+end
+
+-- Adds a child's event to its ancestors' logs as well.
+function log.tell_ancestors(run, kind, step, payload, detail)
+  local ancestor = runs.parent(run)
+  while ancestor do
+    detail = detail or {}
+    detail.child = run.id
+    log.add(runs.edit(ancestor), kind, step, payload, detail)
+    ancestor = runs.parent(ancestor)
+  end
+end
+
+local function resolved(run, entry)
+  return string.byte(entry) < 128 and hash.text(run, entry) or entry
+end
+
+-- The entries from `first` to `last`, as far as they fit `room` bytes, and whether all of them did.
+function log.read(run, first, last, room)
+  local entries = deque.slice(handle_of(run), first, last, run.head.events)
+  for i, entry in ipairs(entries) do
+    entries[i] = resolved(run, entry)
+    room = room - #entries[i]
+    if room < 0 then
+      for later = #entries, i + 1, -1 do entries[later] = nil end
+      return entries, false
+    end
+  end
+  return entries, true
+end
+
+function log.at(run, position)
+  return log.read(run, position, position, math.huge)[1]
+end
+
+-- How many entries this call has added.
+function log.added(run)
+  return run.log and #run.log.appended or 0
+end

@@ -1,0 +1,197 @@
+-- Open steps. Each is in exactly one of the schema's PLACES, and `steps.move` keeps the counts.
+--
+-- A site is `x:{executor}` or `g:{edge group}:{source}`. Its lane lets one step through at a time.
+
+local PLACES, EVENT = SCHEMA.PLACES, SCHEMA.EVENTS
+local LONGEST_TRAIL = 40
+local IS_CLEAN_UP = { undo = true, failure = true }
+local HAS_NO_LANE = { undo = true, failure = true, item = true, seed = true }
+
+function steps.is_executor(step)
+  return string.byte(step.site) == 120 -- x
+end
+
+-- For a dispatch step, the one that sent.
+function steps.executor(step)
+  return steps.is_executor(step) and string.sub(step.site, 3) or string.match(step.site, '^g:[^:]*:(.*)')
+end
+
+function steps.is_clean_up(step)
+  return IS_CLEAN_UP[step.role]
+end
+
+function steps.look(run, n)
+  return hash.get(run, 's:' .. n)
+end
+
+function steps.get(run, n)
+  return hash.edit(run, 's:' .. n)
+end
+
+function steps.ref(run, step)
+  return run.id .. ':' .. step.n
+end
+
+function steps.parse(ref)
+  local id, n = string.match(ref, '^([^:]*):(%d+)$')
+  return id or '', tonumber(n) or 0
+end
+
+-- Where a turn's counts are: in the head for the turn that is moving, and for a run with no turns.
+function steps.counts(run, turn)
+  return turn == run.head.turn and run.head or hash.edit(run, 't:' .. turn)
+end
+
+function steps.move(run, step, place)
+  local from, to = PLACES[step.place] or EMPTY, PLACES[place] or EMPTY
+  if from.active ~= to.active then count(steps.counts(run, step.turn), 'active', to.active and 1 or -1) end
+  if from.busy ~= to.busy then count(run.head, 'busy', to.busy and 1 or -1) end
+  if from.wait ~= to.wait then
+    if from.wait then index.count_wait(run, from.wait, -1) end
+    if to.wait then index.count_wait(run, to.wait, 1) end
+  end
+  step.place, step.since = place, now
+end
+
+-- Stores a step without counting it. Only the round of a join stays like that for a while.
+function steps.store(run, step)
+  step.n, step.attempt = step.n or count(run.head, 'steps', 1), step.attempt or 1
+  hash.add(run, 's:' .. step.n, step)
+  values.retain_all(run, step.values)
+  return step
+end
+
+function steps.count(run, step, change)
+  count(steps.counts(run, step.turn), 'open', change)
+  if run.spec.reachable then joins.mark(run, step.site, step, change) end
+  if IS_CLEAN_UP[step.role] then count(run.head, 'cleaning', change) end
+  if step.sender then
+    count(run.head, 'routers', change)
+    hash.count(run, 'r:' .. steps.executor(step), change)
+  end
+end
+
+-- The step comes with its name, site, queue, turn and values. The caller gives it a place.
+function steps.add(run, step)
+  steps.count(run, steps.store(run, step), 1)
+  return step
+end
+
+function steps.may_run(run, step)
+  local head = run.head
+  if not (head.stopped or head.blocked or head.deleting) then return true end
+  if head.deleting then return false end
+  return IS_CLEAN_UP[step.role] or (step.role == 'signal' and head.stopped == 'finished')
+end
+
+-- The step has nothing of its own left to wait for. It goes as far towards a queue as it may.
+function steps.ready(run, step)
+  if step.turn ~= run.head.turn then return sessions.hold(run, step) end
+  if not (step.in_lane or HAS_NO_LANE[step.role]) then
+    step.in_lane = fifo.push(run, 'l' .. step.site, step.n) or nil
+    if not step.in_lane then return steps.move(run, step, 'lane') end
+  end
+  if steps.may_run(run, step) then
+    steps.move(run, step, 'queue')
+    queues.put_step(run, step)
+  else
+    limits.release(run, step)
+    steps.move(run, step, 'parked')
+    fifo.push(run, 'parked', step.n)
+  end
+end
+
+-- A worker took the step and has not begun it, so it keeps its place at the front.
+function steps.put_back(run, step)
+  if not steps.may_run(run, step) then return steps.ready(run, step) end
+  steps.move(run, step, 'queue')
+  queues.put_back_step(run, step)
+end
+
+-- Gives a step that has just been added its first place.
+function steps.begin(run, step, delay)
+  if not delay then return steps.ready(run, step) end
+  steps.move(run, step, 'delay')
+  timers.set_step(run, step, delay)
+end
+
+function steps.open(run, step, delay)
+  steps.begin(run, steps.add(run, step), delay)
+  return step
+end
+
+local waiting_in_lane = step_in('lane')
+
+function steps.leave_lane(run, step)
+  local lane = 'l' .. step.site
+  step.in_lane = nil
+  fifo.pop(run, lane)
+  local following = fifo.first(run, lane, waiting_in_lane)
+  if following then
+    following.in_lane = true
+    steps.ready(run, following)
+  end
+end
+
+-- Removes a step that no worker holds, from wherever it is, with all that it keeps.
+function steps.close(run, step)
+  if step.due then timers.clear_step(run, step) end
+  if step.wait then waits.release(run, step) end
+  if step.task then tasks.release(run, step) end
+  if step.child then children.release(run, step) end
+  limits.release(run, step)
+  if step.place == 'join' then joins.abandon(run, step) else steps.count(run, step, -1) end
+  steps.move(run, step, nil)
+  hash.set(run, 's:' .. step.n, false)
+  values.release_all(run, step.values)
+  if step.gathered then series.drop(run, 'gathered', step.n, step.gathered) end
+  if step.calls then series.drop(run, 'calls', step.n, step.calls) end
+  if step.map then maps.close(run, step) end
+  if step.join then joins.tidy(run, step) end
+  if step.in_lane then steps.leave_lane(run, step) end
+  if run.head.alerting == step.n then run.head.alerting = nil end
+end
+
+local function leave_trail(step, position)
+  local trail = step.trail or {}
+  if #trail >= LONGEST_TRAIL then table.remove(trail, 1) end
+  step.trail, trail[#trail + 1] = trail, position
+end
+
+-- Logs that an attempt has begun, unless that is in the log already.
+function steps.announce(run, step)
+  if step.announced == step.attempt or not steps.is_executor(step) then return end
+  step.announced = step.attempt
+  local detail = { worker = step.worker, sources = step.sources, role = step.role }
+  if run.spec.record then history.record_input(run, step, detail) end
+  leave_trail(step, log.add(run, EVENT.executor_invoked, step, nil, detail))
+end
+
+-- Ends an attempt with no commit. `problem` is { type, message, traceback }. If the step
+-- closes with it, this entry is its history.
+function steps.end_attempt(run, step, problem, closes)
+  problem.executor, problem.step = steps.executor(step), step.n
+  local detail = closes and history.describe(run, step, EMPTY) or {}
+  detail.error = problem
+  leave_trail(step, log.add(run, EVENT.executor_failed, step, nil, detail))
+  step.attempt, step.error = step.attempt + 1, { type = problem.type, message = problem.message }
+end
+
+-- The step has failed for good.
+function steps.fail(run, step, problem)
+  local is_collected = step.role == 'item' and problem.type ~= 'WorkflowChanged'
+    and steps.look(run, step.collector).map.collect
+  local closes = is_collected or IS_CLEAN_UP[step.role] or run.head.stopped == 'finished'
+  steps.end_attempt(run, step, problem, closes and steps.is_executor(step))
+  step.failures, step.losses, step.crashes = nil, nil, nil
+  if step.role == 'undo' then
+    undo.fail(run, step, problem)
+  elseif is_collected then
+    maps.collect_failure(run, step, problem)
+  elseif closes then
+    steps.close(run, step)
+  else
+    life.fail(run, problem)
+    steps.ready(run, step)
+  end
+end

@@ -1,0 +1,98 @@
+-- A value is a small payload, or { id, size, preview } for one that is stored once under the hash
+-- of its bytes. Each run counts how often it refers to a stored value, and the value counts its
+-- runs. With no `id`, it is a preview: all that history has kept.
+
+local function stored(id)
+  return hash.open(key.value .. id)
+end
+
+-- An operation brings the payloads that are too large to be inline and too small to be uploaded.
+function values.attach(attachments)
+  for id, payload in pairs(attachments or EMPTY) do call.attachments[id] = payload end
+end
+
+function values.is_complete(value)
+  local chunks = value.chunks or ceil(value.size / SCHEMA.CHUNK_BYTES)
+  local handle = stored(value.id)
+  return hash.number(handle, 'users') > 0 or hash.stored_size(handle) >= chunks
+end
+
+local function adopt(value)
+  local handle = stored(value.id)
+  if hash.number(handle, 'users') == 0 then
+    local payload = call.attachments[value.id]
+    if payload then
+      hash.set(handle, '1', payload)
+    elseif not values.is_complete(value) then
+      abort('missing_value', value.id)
+    end
+  end
+  hash.count(handle, 'users', 1)
+end
+
+function values.retain(run, value)
+  if type(value) == 'table' and value.id then
+    run.head.holding = true
+    if hash.count(hash.open(key.holds .. run.id), value.id, 1) == 1 then adopt(value) end
+  end
+  return value
+end
+
+function values.retain_all(run, list)
+  for _, value in ipairs(list or EMPTY) do values.retain(run, value) end
+  return list
+end
+
+-- One run fewer uses the value. It goes when the call ends, in case another takes it up meanwhile.
+function values.let_go(id)
+  if hash.count(stored(id), 'users', -1) <= 0 then
+    call.unused = call.unused or {}
+    call.unused[id] = true
+  end
+end
+
+function values.release(run, value)
+  if type(value) == 'table' and value.id then
+    if hash.count(hash.open(key.holds .. run.id), value.id, -1) == 0 then values.let_go(value.id) end
+  end
+end
+
+function values.release_all(run, list)
+  for _, value in ipairs(list or EMPTY) do values.release(run, value) end
+end
+
+-- Deletes a value that no run uses.
+function values.sweep(id)
+  if hash.number(stored(id), 'users') <= 0 then buffer.drop(stored(id)) end
+end
+
+function values.flush()
+  for id in pairs(call.unused or EMPTY) do values.sweep(id) end
+end
+
+function values.size(value)
+  return type(value) == 'table' and value.size or #value
+end
+
+function values.total_size(list)
+  local total = 0
+  for _, value in ipairs(list or EMPTY) do total = total + values.size(value) end
+  return total
+end
+
+function values.chunk(value, position)
+  if type(value) == 'string' then return value end
+  return hash.text(stored(value.id), tostring(position))
+    or error({ refused = 'corrupt', detail = 'the value ' .. key.value .. value.id })
+end
+
+-- A book is a value whose chunks are records, so that a script can read one page of it at a time.
+function values.page(book, position)
+  local page = decode(values.chunk(book, position))
+  values.attach(page.attachments)
+  return page
+end
+
+function values.pages(book)
+  return type(book) == 'table' and book.chunks or 1
+end

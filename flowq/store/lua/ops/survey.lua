@@ -1,0 +1,24 @@
+-- Reads the state of the fleet.
+-- Replies { now, wall, groups, workers, damaged }.
+
+local function oldest(line, group)
+  local message = not group.plain and lines.peek(line, group)
+  local id, n = queues.identify(message or '')
+  local run = id and runs.look(id)
+  local is_readable, step = pcall(function() return run and steps.look(run, n) end)
+  return is_readable and step and step.since or nil
+end
+
+function ops.survey()
+  local line, groups, fleet = queues.line(), {}, {}
+  for _, group in ipairs(lines.groups(line)) do
+    local depth = lines.depth(line, group)
+    groups[#groups + 1] = depth > 0
+      and { label = group.label, depth = depth, since = oldest(line, group), workers = workers.count(group, 1024) }
+      or nil
+  end
+  for i, each in ipairs(zset.first(key.workers, 1024)) do
+    fleet[i] = { id = each.member, deadline = each.score, holds = leases.count(each.member) }
+  end
+  return { now = now, wall = wall, groups = groups, workers = fleet, damaged = hash.some(hash.open(key.damaged), 100) }
+end

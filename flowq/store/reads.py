@@ -1,0 +1,128 @@
+"""How a client reads runs."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from flowq.store.keys import escape, unescape
+from flowq.store.link import Link
+from flowq.store.packing import Record, Value, unpack
+from flowq.store.records import Entry, Snapshot, Step
+from flowq.store.refusals import Refusal, accepted
+
+_PAGE_COST = 200
+_ENTRIES_AT_ONCE = 500
+
+
+class Reads:
+    def __init__(self, link: Link) -> None:
+        self._link = link
+
+    def _key(self, stem: str, run_id: str) -> str:
+        return self._link.keys(stem, escape(run_id))
+
+    async def _read(self, operation: str, run_id: str, cost: int, **arguments: Any) -> Any:
+        reply = await self._link.read.call(operation, {"run": escape(run_id), **arguments}, cost)
+        return accepted(reply, "read", run_id)
+
+    async def watch(
+        self,
+        run_id: str,
+        *,
+        inbox: str | None = None,
+        turn: str | None = None,
+        fields: Sequence[str] | None = None,
+    ) -> Snapshot:
+        return Snapshot(await self._read("watch", run_id, 4, inbox=inbox, turn=turn, fields=fields))
+
+    async def plan(self, run_id: str, part: str) -> Any:
+        return (await self._read("watch", run_id, 8, plan=[part]))[b"plan"][part.encode()]
+
+    async def follow(
+        self, run_id: str, after: int, inbox: str | None = None, most: int | None = None
+    ) -> tuple[Snapshot, list[bytes]]:
+        reply = await self._read("follow", run_id, 40, after=after, inbox=inbox, most=most)
+        return Snapshot(reply), reply[b"entries"]
+
+    async def entries(self, run_id: str, positions: Sequence[int]) -> list[Entry]:
+        found: list[bytes] = []
+        while len(found) < len(positions):
+            wanted = positions[len(found) : len(found) + _ENTRIES_AT_ONCE]
+            found += await self._read("entries", run_id, len(wanted), positions=wanted)
+        return self._whole(run_id, found)
+
+    async def outputs(self, snapshot: Snapshot, wanted: Sequence[int]) -> list[Entry]:
+        """The run's outputs at those positions, from 0."""
+        if (small := snapshot.small_outputs) is not None:
+            return [Entry.read(small[n]) for n in wanted]
+        names = [f"o:{n + 1}" for n in wanted]
+        found = await self._link.fields(self._key("run", snapshot.run_id), names)
+        return self._whole(snapshot.run_id, found)
+
+    def _whole(self, run_id: str, entries: Sequence[bytes | None]) -> list[Entry]:
+        if not all(entries):  # The run has gone, and perhaps another has taken its id.
+            raise Refusal("no_run").error("read", run_id)
+        return [Entry.read(entry) for entry in entries if entry]
+
+    async def request(self, run_id: str, request_id: str) -> tuple[Snapshot, int]:
+        """Where in the log a request was made, whether or not it has been answered."""
+        snapshot = await self.watch(run_id, fields=[f"q:{request_id}"])
+        record = snapshot.extra(f"q:{request_id}".encode(errors="replace"))
+        if record is None or b"signal" in record:
+            raise Refusal("no_request", request_id).error("answer", run_id)
+        return snapshot, record[b"event"]
+
+    async def pending_requests(self, run_id: str) -> list[tuple[int, Entry]]:
+        """The events that made them, and their positions in the log."""
+        found: list[tuple[int, Entry]] = []
+        while True:
+            page = await self._read(
+                "requests", run_id, _PAGE_COST, after=found[-1][0] if found else 0
+            )
+            found += [(position, Entry.read(entry)) for position, entry in page[b"found"]]
+            if not page[b"has_more"]:
+                return found
+
+    async def open_steps(self, run_id: str) -> list[Step]:
+        records = await self._link.scan(self._key("run", run_id), "s:*")
+        return sorted((Step(unpack(record)) for record in records.values()), key=lambda s: s.n)
+
+    async def open_step(self, run_id: str, n: int) -> Step | None:
+        [record] = await self._link.fields(self._key("run", run_id), [f"s:{n}"])
+        return Step(unpack(record)) if record else None
+
+    async def finished_steps(self, run_id: str, after: int, most: int, **only: Any) -> Record:
+        """A page of history. `lua/ops/steps.lua` has the reply."""
+        page: Record = await self._read(
+            "steps", run_id, 2 * _PAGE_COST, after=after, most=most, **only
+        )
+        return page
+
+    async def pasts(self, run_id: str, steps: Sequence[int]) -> list[Record | None]:
+        """What those steps got and did, where the log has no room for it."""
+        found = await self._link.fields(self._key("history", run_id), [*map(str, steps)])
+        return [each and unpack(each) for each in found]
+
+    async def series(self, run_id: str, step: int, kind: bytes, length: int) -> list[Record]:
+        """What a step has `gathered`, or its `calls`."""
+        records: list[Record] = []
+        first = 1
+        while first <= length:
+            entries, first = await self._read(
+                "series", run_id, 2 * _PAGE_COST, step=step, kind=kind, first=first, last=length
+            )
+            records += map(unpack, entries)
+        return records
+
+    async def state(self, run_id: str) -> list[Value]:
+        """The values of its shared state and of its executors' attributes."""
+        fields = await self._link.scan(self._key("run", run_id), "[vx]:*")
+        return [unpack(record)[b"value"] for record in fields.values()]
+
+    async def workflows(self) -> list[str]:
+        names = await self._link.connection.call("ZRANGE", self._link.keys("workflows"), 0, -1)
+        return sorted(map(unescape, names))
+
+    async def search(self, operation: str, query: Mapping[str, Any]) -> Record:
+        """A page of the operation `list` or `questions`, or a `census`."""
+        page: Record = accepted(await self._link.read.call(operation, query, 800), "list runs")
+        return page

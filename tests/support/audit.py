@@ -1,0 +1,129 @@
+"""Checks that what Redis holds is consistent. Nothing may be writing meanwhile."""
+
+from collections import Counter, defaultdict
+
+from flowq.store import schema
+from flowq.store.keys import Keys
+from flowq.store.packing import unpack
+
+
+def _each(client, command, names):
+    for first in range(0, len(names), 500):
+        with client.pipeline(transaction=False) as pipeline:
+            for name in names[first : first + 500]:
+                pipeline.execute_command(command[0], name, *command[1:])
+            yield from zip(names[first : first + 500], pipeline.execute(), strict=True)
+
+
+def references(thing):
+    """The ids of the stored values in a record, however deep."""
+    if isinstance(thing, dict):
+        if b"id" in thing and b"size" in thing:
+            yield thing[b"id"]
+        else:
+            for each in thing.values():
+                yield from references(each)
+    elif isinstance(thing, list):
+        for each in thing:
+            yield from references(each)
+
+
+def _records(texts):
+    for text in texts:
+        if text[:1] >= b"\x80":
+            yield unpack(text)
+
+
+class Audit:
+    def __init__(self, client, prefix=""):
+        self.client = client
+        self.keys = Keys(prefix)
+        self.names = sorted({*map(bytes.decode, client.scan_iter(f"{self.keys.base}*", 10000))})
+
+    def under(self, stem):
+        return [it for it in self.names if it.startswith(self.keys(stem)) and ":foreign:" not in it]
+
+    def problems(self):
+        client, keys = self.client, self.keys
+        yield from (f"{it} has a TTL" for it, ttl in _each(client, ["TTL"], self.names) if ttl >= 0)
+        for run, why in client.hgetall(keys("damaged")).items():
+            yield f"{run.decode()} is damaged: {why.decode()}"
+        ids = {name.removeprefix(keys("run")) for name in self.under("run")}
+        for stem in ("log", "history", "holds", "alarms", "asked"):
+            for name in self.under(stem):
+                if name.removeprefix(keys(stem)) not in ids:
+                    yield f"{name} has outlived its run"
+        expiring = dict(client.zrange(keys("expiry"), 0, -1, withscores=True))
+        listed, users = defaultdict(set), Counter()
+        for name, members in _each(client, ["ZRANGE", 0, -1], self.under("index")):
+            for member in members:
+                listed[member.decode()].add(name.removeprefix(keys("index")))
+        yield from (f"{id} is listed, but gone" for id in listed.keys() - ids)
+        for name, fields in _each(client, ["HGETALL"], self.under("run")):
+            id = name.removeprefix(keys("run"))
+            if fields.get(b"format") == b"%d" % schema.FORMAT:
+                found = self._of_run(id, fields, expiring.get(id.encode()), listed[id], users)
+                yield from (f"{id}: {problem}" for problem in found)
+        staged = set(client.zrange(keys("staged"), 0, -1))
+        for name, count in _each(client, ["HGET", "users"], self.under("value")):
+            id = name.removeprefix(keys("value")).encode()
+            if int(count or 0) != users.pop(id, 0) or not (count or id in staged):
+                yield f"{name} counts {count} users wrongly"
+        yield from (f"the value {id} is held, but gone" for id in users)
+
+    def _of_run(self, id, fields, expires, listed, users):
+        client, keys = self.client, self.keys
+        spec, head = unpack(fields[b"spec"]), unpack(fields[b"head"])
+        steps = [unpack(record) for name, record in fields.items() if name.startswith(b"s:")]
+        holds = {}
+        if b"holding" in head:
+            holds = {value: int(n) for value, n in client.hgetall(keys("holds", id)).items()}
+            users.update(holds.keys())
+        if b"deleting" in head:
+            return
+        for kind, records in (("spec", [spec]), ("head", [head]), ("step", steps)):
+            for name in {name.decode() for it in records for name in it} - schema.RECORDS[
+                kind
+            ].keys():
+                if not name.startswith("later_"):
+                    yield f"the schema lacks the {kind}'s field {name}"
+
+        status = ("child:" if b"parent" in spec else "") + head[b"status"].decode()
+        if {
+            name
+            for name in listed
+            if "waiting:" not in name and ":w:" not in name and ":t:" not in name
+        } != {status}:
+            yield f"is {status}, but listed under {sorted(listed)}"
+        is_needed = b"parent" in spec and (b"released" not in head or b"undo_entry" in head)
+        if (b"ended" in head and not is_needed) != (expires is not None):
+            yield f"is {status}, and expires at {expires}"
+        yield from self._of_counts(head, steps)
+
+        if holds:
+            log = client.lrange(keys("log", id), 0, -1)
+            texts = [*fields.values(), *log, *client.hvals(keys("history", id))]
+            referred = Counter(references([*_records(texts)]))
+            if referred != holds:
+                yield f"holds {holds}, but refers to {dict(referred)}"
+        if head[b"status"] == b"completed" and b"chores" not in head and b"undo_entry" not in head:
+            if left := [
+                *(step[b"site"] for step in steps),
+                *(it for it in fields if it[:2] in (b"m:", b"r:", b"u:")),
+            ]:
+                yield f"has completed, but still has {left}"
+
+    def _of_counts(self, head, steps):
+        places = [(schema.PLACES[step[b"place"].decode()], step) for step in steps]
+        moving = [(place, step) for place, step in places if step.get(b"turn") == head.get(b"turn")]
+        counted = {
+            "open": sum(step[b"place"] != b"join" for _, step in moving),
+            "joining": sum(step[b"place"] == b"join" for _, step in moving),
+            "active": sum(place.active for place, _ in moving),
+            "busy": sum(place.busy for place, _ in places),
+            "children": sum(b"child" in step for step in steps),
+            "routers": sum(b"sender" in step for step in steps),
+        }
+        for name, count in counted.items():
+            if head.get(name.encode(), 0) != count:
+                yield f"counts {head.get(name.encode(), 0)} as {name}, but has {count}"
