@@ -42,6 +42,8 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	@.ci/get-luacheck
+	PATH="$(CURDIR)/.tools/luacheck/bin:$$PATH" $(BIN)/python .ci/lint_lua.py
 
 # Writes versions alone, so the file works with any package index.
 lock:

@@ -54,7 +54,9 @@ function hash.get(handle, field)
   if type(value) == 'string' then
     local is_readable, record = pcall(decode, value)
     if not is_readable or type(record) ~= 'table' then
-      error({ refused = 'corrupt', detail = 'the field ' .. field .. ' of ' .. handle.name, key = handle.name })
+      error({
+        refused = 'corrupt', detail = 'the field ' .. field .. ' of ' .. handle.name, key = handle.name,
+      })
     end
     value, handle.cells[field] = record, record
   end

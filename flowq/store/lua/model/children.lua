@@ -100,7 +100,9 @@ local function check_child(run, step)
   if step.place ~= 'child' and step.place ~= 'resting_child' then return end
   local child, refusal = runs.look(step.child)
   if child or refusal.refused ~= 'damaged' then return end
-  steps.fail(run, step, { type = 'RunDamaged', message = 'Its child run cannot be read: ' .. refusal.detail .. '.' })
+  steps.fail(run, step, {
+    type = 'RunDamaged', message = 'Its child run cannot be read: ' .. refusal.detail .. '.',
+  })
 end
 
 function chores.kinds.check_children(run, chore)

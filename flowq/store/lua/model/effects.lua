@@ -33,7 +33,8 @@ end
 function effects.kinds.route(run, step, effect)
   local dispatch = effect.messages
   dispatch.name, dispatch.sender = lineage(step.name, effect.position, effect.site), step.name
-  dispatch.site, dispatch.queue, dispatch.turn, dispatch.laps = effect.site, effect.queue, step.turn, step.laps
+  dispatch.site, dispatch.queue = effect.site, effect.queue
+  dispatch.turn, dispatch.laps = step.turn, step.laps
   dispatch.parents, dispatch.origins = { step.n }, step.origins
   steps.open(run, dispatch, effect.delay)
 end
@@ -90,7 +91,9 @@ end
 function effects.commit(run, step, commit)
   apply(run, step, commit.effects)
   if not commit.book then return conclude(run, step) end
-  step.applying = { book = values.retain(run, commit.book), needs = values.retain_all(run, commit.needs), page = 0 }
+  step.applying = {
+    book = values.retain(run, commit.book), needs = values.retain_all(run, commit.needs), page = 0,
+  }
   steps.move(run, step, 'applying')
   chores.add(run, { kind = 'apply', step = step.n })
 end

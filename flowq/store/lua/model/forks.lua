@@ -28,7 +28,9 @@ function effects.kinds.seed_map(run, seed, effect)
 end
 
 function effects.kinds.seed_result(run, _, effect)
-  if effect.result.error then effect.result.name = lineage(run.spec.nonce, 'item' .. effect.n, effect.position) end
+  if effect.result.error then
+    effect.result.name = lineage(run.spec.nonce, 'item' .. effect.n, effect.position)
+  end
   maps.record(run, steps.get(run, effect.n), effect.position, effect.result)
 end
 

@@ -32,7 +32,8 @@ local function kept_value(run, value, past)
     past.refers = true
     return values.retain(run, value)
   end
-  return { size = value.size, preview = value.preview and affords(run, #value.preview) and value.preview or nil }
+  local preview = value.preview and affords(run, #value.preview) and value.preview or nil
+  return { size = value.size, preview = preview }
 end
 
 local function kept_part(run, part, past)

@@ -159,7 +159,9 @@ function life.cancel(run, interrupt, reason)
     steps.close(run, alert)
     is_stopping = false
   end
-  if is_stopping and not sessions.survives_stop(run) then return stopping.begin(run, head.stopped, interrupt) end
+  if is_stopping and not sessions.survives_stop(run) then
+    return stopping.begin(run, head.stopped, interrupt)
+  end
   head.reason = reason
   stopping.begin(run, 'cancelled', interrupt)
 end

@@ -143,9 +143,11 @@ function maps.collect_failure(run, step, problem)
   local is_undone = step.child and undo.undo_child(run, step)
   if (map.failed or 0) >= (map.most_failures or math.huge) then
     life.fail(run, {
-      type = 'TooManyFailures', executor = problem.executor, step = collector.n, traceback = problem.traceback,
-      message = 'More than ' .. map.most_failures .. ' of the ' .. map.count .. ' items have failed, the last with '
-        .. problem.type .. ': ' .. problem.message .. ' Resume the run to try them again.',
+      type = 'TooManyFailures', executor = problem.executor, step = collector.n,
+      traceback = problem.traceback,
+      message = 'More than ' .. map.most_failures .. ' of the ' .. map.count .. ' items have failed,'
+        .. ' the last with ' .. problem.type .. ': ' .. problem.message
+        .. ' Resume the run to try them again.',
     })
   end
   maps.record(run, collector, step.item, {

@@ -145,7 +145,11 @@ function chores.kinds.reachable(run)
   while not run.head.stopped do
     local round = run.head.joining and next_due(run)
     if not round then break end
-    if round.join.origin and round.join.filled == 1 then pair_by_age(run, round) else joins.fire(run, round) end
+    if round.join.origin and round.join.filled == 1 then
+      pair_by_age(run, round)
+    else
+      joins.fire(run, round)
+    end
     if not spend(16) then return false end
   end
   return true

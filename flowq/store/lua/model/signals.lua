@@ -103,7 +103,9 @@ function signals.deliver(run, signal)
   handle(run, signal)
   if listeners then
     local passed = { name = name, digest = signal.digest, value = values.retain(run, signal.value) }
-    chores.add(run, { kind = 'pass_down', signal = passed, position = listeners.first, last = listeners.last })
+    chores.add(run, {
+      kind = 'pass_down', signal = passed, position = listeners.first, last = listeners.last,
+    })
   end
 end
 

@@ -102,8 +102,9 @@ end
 local function alert(run)
   local head, handler = run.head, plans.of(run).on_failure
   head.alert = nil
+  local position = 'failure' .. (head.resumes or 0) .. ':' .. (head.turn or '')
   head.alerting = steps.open(run, {
-    name = lineage(run.spec.nonce, 'failure' .. (head.resumes or 0) .. ':' .. (head.turn or ''), handler.site),
+    name = lineage(run.spec.nonce, position, handler.site),
     site = handler.site, queue = handler.queue, role = 'failure', turn = head.turn,
     cause = { error = head.error, undo_error = head.undo_error },
   }).n

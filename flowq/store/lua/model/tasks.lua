@@ -9,7 +9,9 @@ end
 function tasks.await(run, step, task)
   if not (step.task and step.task.running) then count(run.head, 'tasks', 1) end
   step.task, task.running = task, true
-  hash.set(listed(run), steps.ref(run, step), { executor = steps.executor(step), id = task.id, handle = task.handle })
+  hash.set(listed(run), steps.ref(run, step), {
+    executor = steps.executor(step), id = task.id, handle = task.handle,
+  })
   steps.move(run, step, 'task')
   if run.head.stopped then tasks.revoke(run, step) end
 end

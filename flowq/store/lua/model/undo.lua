@@ -12,8 +12,11 @@ end
 local function push(run, step, entry)
   local number = count(run.head, 'undo_top', 1)
   count(run.head, 'undos', 1)
-  entry.n, entry.name, entry.site, entry.queue, entry.turn = step.n, step.name, step.site, step.queue, step.turn
-  if step.collector then entry.map, entry.window = step.collector, steps.look(run, step.collector).map.window end
+  entry.n, entry.name, entry.site = step.n, step.name, step.site
+  entry.queue, entry.turn = step.queue, step.turn
+  if step.collector then
+    entry.map, entry.window = step.collector, steps.look(run, step.collector).map.window
+  end
   hash.add(run, 'u:' .. number, entry)
   local parent, node = nil, nil
   if not run.head.undo_entry then parent, node = children.node_of(run) end
@@ -53,7 +56,9 @@ end
 
 -- The run, or that turn, has completed, so none of it will be undone.
 function undo.forget(run, turn, base)
-  if run.head.undos then chores.add(run, { kind = 'forget_undos', turn = turn, base = base, at = run.head.undo_top }) end
+  if run.head.undos then
+    chores.add(run, { kind = 'forget_undos', turn = turn, base = base, at = run.head.undo_top })
+  end
 end
 
 function chores.kinds.forget_undos(run, chore)

@@ -14,7 +14,9 @@ local function list_in(holder, alias, ref, wait, change)
   count(holder.head, 'requests', change)
   count(steps.counts(holder, alias.turn), 'asking', change)
   zset.set(key.asked .. holder.id, alias.id, is_open and entry.event)
-  if not holder.spec.parent then zset.set(key.questions, holder.id .. ':' .. alias.id, is_open and entry.time) end
+  if not holder.spec.parent then
+    zset.set(key.questions, holder.id .. ':' .. alias.id, is_open and entry.time)
+  end
   return entry
 end
 
@@ -33,7 +35,9 @@ end
 local function introduce(run, step)
   local wait, holder, id, turn = step.wait, run, step.wait.id, step.turn
   while holder do
-    local entry = { signal = wait.signal, type = wait.type, time = wall + (step.n % 1000) / 1e4, due = wait.due }
+    local entry = {
+      signal = wait.signal, type = wait.type, time = wall + (step.n % 1000) / 1e4, due = wait.due,
+    }
     if not wait.signal then
       local detail = { id = id, type = wait.type, turn = turn, due = wait.due and wait.due + wall - now }
       entry.event = log.add(runs.touch(holder), EVENT.request_info, step, step.values[1], detail)

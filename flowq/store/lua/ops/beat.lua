@@ -63,5 +63,7 @@ end
 --   worker, lease (ms)
 
 function ops.renew(request)
-  if zset.score(key.workers, request.worker) then zset.set(key.workers, request.worker, now + request.lease) end
+  if zset.score(key.workers, request.worker) then
+    zset.set(key.workers, request.worker, now + request.lease)
+  end
 end

@@ -19,7 +19,9 @@ function ops.decline(request)
   else
     for _, alias in ipairs(wait.aliases) do
       local holder = runs.open(alias.run)
-      if holder then log.add(holder, SCHEMA.EVENTS.answer_refused, step, nil, { id = alias.id, why = request.why }) end
+      if holder then
+        log.add(holder, SCHEMA.EVENTS.answer_refused, step, nil, { id = alias.id, why = request.why })
+      end
     end
   end
   values.release(run, table.remove(step.values, 2))

@@ -39,7 +39,9 @@ end
 local function has_waited(run, query)
   if run.head.stopped then return false end
   for kind, wait in pairs(run.head.waits or EMPTY) do
-    if (query.waiting_for or kind) == kind and now - wait.since >= (query.waiting_over or 0) then return true end
+    if (query.waiting_for or kind) == kind and now - wait.since >= (query.waiting_over or 0) then
+      return true
+    end
   end
 end
 

@@ -7,7 +7,8 @@ local PAGE = 1000
 function ops.requests(read)
   local run, refusal = runs.look(read.run)
   if not run then return refusal end
-  local asked = run.head.requests and zset.range(key.asked .. run.id, read.after + 1, math.huge, PAGE) or EMPTY
+  local asked = run.head.requests and zset.range(key.asked .. run.id, read.after + 1, math.huge, PAGE)
+    or EMPTY
   local found, room = {}, SCHEMA.READ_BYTES
   for i, request in ipairs(asked) do
     found[i] = { request.score, log.at(run, request.score) }
@@ -34,7 +35,9 @@ function ops.questions(read)
       local entry = run and hash.get(run, 'q:' .. request)
       local can_be_answered = entry and entry.ref and (not run.head.stopped or sessions.survives_stop(run))
       if can_be_answered and index.matches(run, read) then
-        found[#found + 1] = { run = runs.snapshot(run), position = entry.event, entry = log.at(run, entry.event) }
+        found[#found + 1] = {
+          run = runs.snapshot(run), position = entry.event, entry = log.at(run, entry.event),
+        }
         if #found == read.most then return { found = found, last = each } end
       end
     end

@@ -14,7 +14,10 @@ local function describe(run, position, packed, entry)
   for i, earlier in ipairs(detail.trail or EMPTY) do
     trail[i] = log.at(run, earlier)
   end
-  return { position = position, entry = packed, trail = trail, past = detail.past == true and history.past(run, entry[3]) or nil }
+  return {
+    position = position, entry = packed, trail = trail,
+    past = detail.past == true and history.past(run, entry[3]) or nil,
+  }
 end
 
 function ops.steps(read)
@@ -28,7 +31,9 @@ function ops.steps(read)
     -- The type is the second byte, so other entries need no decoding.
     local kind = string.byte(packed, 2)
     local entry = MAY_CLOSE_A_STEP[kind] and decode(packed)
-    if entry and entry[7].name and (read.step or entry[3]) == entry[3] and (read.executor or entry[5]) == entry[5] then
+    local is_wanted = entry and (read.step or entry[3]) == entry[3]
+      and (read.executor or entry[5]) == entry[5]
+    if is_wanted and entry[7].name then
       found[#found + 1] = describe(run, position, packed, entry)
       room = room - #packed - #(found[#found].past or '')
       if #found == read.most or room <= 0 then break end

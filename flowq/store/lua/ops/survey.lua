@@ -13,12 +13,17 @@ function ops.survey()
   local line, groups, fleet = queues.line(), {}, {}
   for _, group in ipairs(lines.groups(line)) do
     local depth = lines.depth(line, group)
-    groups[#groups + 1] = depth > 0
-      and { label = group.label, depth = depth, since = oldest(line, group), workers = workers.count(group, 1024) }
-      or nil
+    if depth > 0 then
+      groups[#groups + 1] = {
+        label = group.label, depth = depth, since = oldest(line, group), workers = workers.count(group, 1024),
+      }
+    end
   end
   for i, each in ipairs(zset.first(key.workers, 1024)) do
     fleet[i] = { id = each.member, deadline = each.score, holds = leases.count(each.member) }
   end
-  return { now = now, wall = wall, groups = groups, workers = fleet, damaged = hash.some(hash.open(key.damaged), 100) }
+  return {
+    now = now, wall = wall, groups = groups, workers = fleet,
+    damaged = hash.some(hash.open(key.damaged), 100),
+  }
 end

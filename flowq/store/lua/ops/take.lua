@@ -66,7 +66,9 @@ local function step_behind(entry)
     if not id then return queues.set_aside(entry, 'it names no step') end
     local refusal
     run, refusal = runs.find(id)
-    if refusal and refusal.refused == 'format' then notify('other_format', { run = id, format = refusal.detail }) end
+    if refusal and refusal.refused == 'format' then
+      notify('other_format', { run = id, format = refusal.detail })
+    end
     if refusal and refusal.refused == 'damaged' then queues.set_aside(entry, 'its run cannot be read') end
     step = run and steps.look(run, n)
   end
