@@ -1,29 +1,16 @@
 """`flowq health`."""
 
-from dataclasses import asdict
-
 import click
 
-from flowq import settings
 from flowq.cli.exits import Exit
 from flowq.cli.listing import workflow_name
+from flowq.cli.lookup import read
 from flowq.cli.terminal import coloured, count, json_option, say, say_json, table
 from flowq.errors import check_seconds
-from flowq.store import Store
-from flowq.store.fleet import Survey, unfit
-from flowq.threads import blocking
-from flowq.views import health as diagnosis
-from flowq.views.health import Server
+from flowq.store.fleet import Survey
+from flowq.views.documents import health_document
+from flowq.views.health import Server, examine
 from flowq.views.text import duration
-
-
-async def _examine() -> tuple[dict[str, str], Server | None, Survey]:
-    fleet = Store.shared().fleet
-    info = await fleet.server_info()
-    server = Server.read(info, await fleet.persistence()) if info else None
-    # A replica, a cluster or an old Redis would refuse the script, which says less than INFO has.
-    cannot_run_scripts = unfit(info | {"maxmemory_policy": ""}) or info.get("role") == "slave"
-    return info, server, Survey(0, [], []) if cannot_run_scripts else await fleet.survey()
 
 
 @click.command()
@@ -40,32 +27,15 @@ def health(max_wait: float, as_json: bool) -> Exit:
 
     Exits with 1 for a problem and 5 without Redis, so it serves as a probe. Warnings leave it at 0.
     """
-    check_seconds("--max-wait", max_wait)
-    info, server, survey = blocking(_examine())
-    findings = [*diagnosis.of_redis(server, info)]
-    if survey.time:
-        findings += diagnosis.of_fleet(survey, max_wait)
-    problems = [text for kind, text in findings if kind == "problem"]
-    warnings = [text for kind, text in findings if kind == "warning"]
+    found = read(examine, check_seconds("--max-wait", max_wait))
+    problems = found.problems
     if as_json:
-        ages = [queue.oldest_seconds for queue in survey.queues if queue.oldest_seconds]
-        say_json(
-            {
-                "healthy": not problems,
-                "problems": problems,
-                "warnings": warnings,
-                "redis": {"address": settings.current().address}
-                | (asdict(server) if server else {}),
-                "workers": [asdict(worker) for worker in survey.workers],
-                "queues": [asdict(queue) for queue in survey.queues],
-                "oldest_queued_seconds": max(ages, default=None),
-            }
-        )
+        say_json(health_document(found))
     else:
-        _print_server(server)
-        _print_fleet(survey)
+        _print_server(found.address, found.server)
+        _print_fleet(found.survey)
         say()
-        for text in warnings:
+        for text in found.warnings:
             say(("Warning: ", "yellow"), text)
         for text in problems:
             say(("Problem: ", "red"), text)
@@ -74,9 +44,9 @@ def health(max_wait: float, as_json: bool) -> Exit:
     return Exit.BAD_NEWS if problems else Exit.OK
 
 
-def _print_server(server: Server | None) -> None:
+def _print_server(address: str, server: Server | None) -> None:
     version = f", version {server.version}" if server else ""
-    say(f"Redis        {settings.current().address}{version}")
+    say(f"Redis        {address}{version}")
     if server is None:
         return
     limit = ", no maxmemory"

@@ -6,12 +6,13 @@ from typing import Any
 
 import click
 
-from flowq.cli.lookup import check_has_had_runs
-from flowq.cli.terminal import coloured, iso, json_option, say, say_json, shorten, table
-from flowq.client.search import ListedRun
-from flowq.client.search import runs as list_runs
+from flowq.cli.lookup import read
+from flowq.cli.terminal import coloured, json_option, say, say_json, shorten, table
 from flowq.errors import RunFailed
 from flowq.store.schema import STATUSES
+from flowq.views.documents import run_document
+from flowq.views.listing import RunQuery, RunSummary, list_runs
+from flowq.views.lookup import check_has_had_runs
 from flowq.views.text import brief, duration
 
 workflow_option = click.option("-w", "--workflow", metavar="NAME", help="Only this workflow's.")
@@ -28,37 +29,6 @@ def status_option(choices: Sequence[str]) -> Callable[[Callable[..., Any]], Call
     )
 
 
-def matching(
-    workflow: str | None, statuses: Sequence[str], limit: int, children: bool = False
-) -> list[ListedRun]:
-    """Newest first."""
-    check_has_had_runs(workflow)
-    return list_runs(workflow, list(statuses), limit, children=children)
-
-
-def error_json(error: RunFailed | None) -> dict[str, Any] | None:
-    if error is None:
-        return None
-    return {
-        "executor_id": error.executor_id,
-        "type": error.error_type,
-        "message": error.message,
-        "traceback": error.traceback,
-    }
-
-
-def run_json(run: ListedRun) -> dict[str, Any]:
-    return {
-        "id": run.id,
-        "workflow": run.workflow,
-        "version": run.version,
-        "status": run.phase,
-        "submitted": iso(run.submitted.timestamp()),
-        "trace_id": run.trace_id,
-        "error": error_json(run.error),
-    }
-
-
 def workflow_name(name: str, version: int) -> str:
     return name if version == 1 else f"{name} v{version}"
 
@@ -70,7 +40,7 @@ def _error_text(error: RunFailed | None) -> str:
     return shorten(where + brief(error.error_type, error.message), 70)
 
 
-def print_runs(listed: Sequence[ListedRun]) -> None:
+def print_runs(listed: Sequence[RunSummary]) -> None:
     now = time.time()
     rows = [
         [
@@ -95,10 +65,11 @@ def runs(
     workflow: str | None, statuses: tuple[str, ...], limit: int, quiet: bool, as_json: bool
 ) -> None:
     """List runs, newest first."""
-    found = matching(workflow, statuses, limit + 1)
+    read(check_has_had_runs, workflow)
+    found = read(list_runs, RunQuery(workflow, statuses), limit + 1)
     listed = found[:limit]
     if as_json:
-        say_json([run_json(run) for run in listed])
+        say_json([run_document(run) for run in listed])
     elif quiet:
         for run in listed:
             say(run.id)

@@ -1,9 +1,9 @@
-"""Finds what the user names, and suggests near names when it is not there."""
+"""Finds the runs and workflows that the user names."""
 
-import difflib
 import sys
-from collections.abc import Collection
+from collections.abc import Awaitable, Callable
 from contextlib import redirect_stdout
+from typing import Concatenate, ParamSpec, TypeVar
 
 from flowq.client.async_run import AsyncRun
 from flowq.errors import NotFound
@@ -11,22 +11,24 @@ from flowq.graph.catalog import Catalog
 from flowq.store import Store
 from flowq.store.records import Snapshot
 from flowq.threads import blocking
-from flowq.views.listing import RunQuery, list_runs
+from flowq.views import lookup
+from flowq.views.lookup import suggestion
 from flowq.worker.discovery import configured_modules, import_workflows
 from flowq.workflow import Workflow
 
-_RUNS_TO_COMPARE = 1000
-_MOST_LISTED = 10
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
-def suggestion(name: str, known: Collection[str], *, or_all: bool = True) -> str:
-    near = [each for each in known if each.lower().startswith(name.lower())][:3]
-    if near := near or difflib.get_close_matches(name, known, cutoff=0.7):
-        return f" Did you mean {' or '.join(map(repr, near))}?"
-    if not known or not or_all:
-        return ""
-    more = " and more" if len(known) > _MOST_LISTED else ""
-    return f" Known: {', '.join(map(repr, sorted(known)[:_MOST_LISTED]))}{more}."
+def read(
+    view: Callable[Concatenate[Store, P], Awaitable[T]], *args: P.args, **kwargs: P.kwargs
+) -> T:
+    """Call a function of `flowq.views` with the store, and wait for it."""
+
+    async def call() -> T:
+        return await view(Store.shared(), *args, **kwargs)
+
+    return blocking(call())
 
 
 def load_catalog() -> Catalog:
@@ -59,22 +61,4 @@ def find_workflow(name: str, version: int | None) -> Workflow:
 
 
 def find_run(run_id: str) -> Snapshot:
-    async def find() -> Snapshot:
-        store = Store.shared()
-        try:
-            return await store.reads.watch(AsyncRun(run_id).id)
-        except NotFound as error:
-            recent = [run.id for run in await list_runs(store, RunQuery(), _RUNS_TO_COMPARE)]
-            raise NotFound(f"{error}{suggestion(run_id, recent, or_all=False)}") from None
-
-    return blocking(find())
-
-
-def check_has_had_runs(workflow: str | None) -> None:
-    """A misspelt filter must not pass for one that matches nothing."""
-
-    async def names() -> list[str]:
-        return await Store.shared().reads.workflows()
-
-    if workflow is not None and workflow not in (known := blocking(names())):
-        raise NotFound(f"Redis has seen no run of {workflow!r}.{suggestion(workflow, known)}")
+    return read(lookup.find_run, AsyncRun(run_id).id)

@@ -1,6 +1,5 @@
 """A `main` for a module that builds a workflow, as the examples in workers/ use."""
 
-import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -8,17 +7,8 @@ from typing import Any
 
 from flowq.errors import FlowqError
 from flowq.local import local
+from flowq.views.documents import trace_link
 from flowq.workflow import Workflow
-
-
-def trace_link(trace_id: str) -> str | None:
-    """Where Jaeger shows a trace, if this process is set up to export to one."""
-    jaeger = os.environ.get("FLOWQ_JAEGER_URL")
-    if not jaeger and not any(
-        os.environ.get(f"OTEL_EXPORTER_OTLP_{which}ENDPOINT") for which in ("", "TRACES_")
-    ):
-        return None
-    return f"{(jaeger or 'http://localhost:16686').rstrip('/')}/trace/{trace_id}"
 
 
 def print_trace(trace_id: str) -> None:

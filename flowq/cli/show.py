@@ -1,24 +1,19 @@
 """`flowq show`."""
 
 import time
-from dataclasses import asdict, dataclass
 from datetime import datetime
-from typing import Any
 
 import click
 
 from flowq.cli import advice
 from flowq.cli.exits import Exit
-from flowq.cli.listing import run_json
-from flowq.cli.lookup import find_run
-from flowq.cli.script import trace_link
+from flowq.cli.lookup import find_run, read
 from flowq.cli.terminal import (
     Cell,
     clock,
     coloured,
     count,
     heading,
-    iso,
     json_option,
     say,
     say_json,
@@ -26,60 +21,16 @@ from flowq.cli.terminal import (
     shorten,
     table,
 )
-from flowq.cli.values import as_text, data_of
-from flowq.client.search import ListedRun
-from flowq.store import Store
-from flowq.store.records import Snapshot
-from flowq.threads import blocking
-from flowq.values.types import describe
+from flowq.cli.values import as_text
+from flowq.views.display import data_of
+from flowq.views.documents import report_document, trace_link
 from flowq.views.events import WorkflowEvent
-from flowq.views.explanation import Explanation, explanation_of
-from flowq.views.listing import RunSummary
-from flowq.views.log import events_of, history, pending_requests
+from flowq.views.report import RunReport, report_on
 from flowq.views.text import duration
-from flowq.views.timeline import Row, Timeline
+from flowq.views.timeline import Row
 
-# Without --all, a run of any size is shown quickly and fits a screen or two.
-_LAST_EVENTS = 20_000
-_LAST_ROWS = 30
-_LAST_OUTPUTS = 10
+_MOST_REQUESTS = 10
 _LONGEST_VALUE = 500
-
-
-@dataclass
-class _Findings:
-    run: ListedRun
-    parent: str | None
-    explanation: Explanation
-    requests: list[WorkflowEvent]
-    rows: list[Row]
-    has_earlier_rows: bool
-    has_unread_events: bool
-    outputs: list[WorkflowEvent]
-    earlier_outputs: int
-
-
-async def _investigate(snapshot: Snapshot, in_full: bool) -> _Findings:
-    store, run_id, timeline = Store.shared(), snapshot.meta.run_id, Timeline()
-    explanation = await explanation_of(store, snapshot)
-    unread = 0 if in_full else max(0, snapshot.events - _LAST_EVENTS)
-    async for event in history(store, run_id, range(unread, snapshot.events), with_data=False):
-        timeline.add(event)
-    rows = timeline.rows()
-    shown = rows if in_full else rows[-_LAST_ROWS:]
-    wanted = range(snapshot.outputs)[0 if in_full else -_LAST_OUTPUTS :]
-    outputs = await store.reads.outputs(snapshot, wanted)
-    return _Findings(
-        ListedRun(RunSummary(snapshot)),
-        snapshot.parent,
-        explanation,
-        await pending_requests(store, snapshot),
-        shown,
-        bool(unread) or len(shown) < len(rows),
-        bool(unread),
-        await events_of(store, snapshot, [(0, entry) for entry in outputs]),
-        wanted.start,
-    )
 
 
 @click.command()
@@ -92,45 +43,18 @@ def show(run_id: str, in_full: bool, as_json: bool) -> Exit:
     Exits with 1 if it has failed or was cancelled. It needs none of your code.
     """
     snapshot = find_run(run_id)
-    found = blocking(_investigate(snapshot, in_full or as_json))
+    found = read(report_on, snapshot, in_full=in_full or as_json)
     if as_json:
-        say_json(_as_json(found))
+        say_json(report_document(found))
     else:
         _print(found, in_full)
         if snapshot.stopped:
             heading("To continue")
-            say(advice.to_resume(found.parent or run_id))
+            say(advice.to_resume(found.run.parent or run_id))
     return Exit.BAD_NEWS if snapshot.stopped else Exit.OK
 
 
-def _as_json(found: _Findings) -> dict[str, Any]:
-    def outputs(kind: str) -> list[Any]:
-        return [data_of(event) for event in found.outputs if event.type == kind]
-
-    return run_json(found.run) | {
-        "trace_url": trace_link(found.run.trace_id),
-        "parent": found.parent,
-        "explanation": str(found.explanation),
-        "waits": [asdict(wait) for wait in found.explanation.waits],
-        "requests": [
-            {
-                "id": request.request_id,
-                "executor_id": request.executor_id,
-                "data": data_of(request),
-                "response_type": describe(request.response_type),
-            }
-            for request in found.requests
-        ],
-        "timeline": [
-            asdict(row) | {"started": iso(row.started), "ended": row.ended and iso(row.ended)}
-            for row in found.rows
-        ],
-        "outputs": outputs("output"),
-        "intermediate_outputs": outputs("intermediate"),
-    }
-
-
-def _print(found: _Findings, in_full: bool) -> None:
+def _print(found: RunReport, in_full: bool) -> None:
     def value(event: WorkflowEvent) -> str:
         text = as_text(data_of(event))
         return text if in_full else shorten(text, _LONGEST_VALUE)
@@ -141,8 +65,8 @@ def _print(found: _Findings, in_full: bool) -> None:
     say("Status     ", coloured(run.phase))
     ago = duration(time.time() - submitted.timestamp())
     say("Submitted  ", f"{submitted:%Y-%m-%d %H:%M:%S %Z}, {ago} ago")
-    if found.parent:
-        say("Child of   ", found.parent)
+    if run.parent:
+        say("Child of   ", run.parent)
     say("Trace      ", trace_link(run.trace_id) or run.trace_id)
     if run.phase != "completed":
         say()
@@ -164,7 +88,7 @@ def _print(found: _Findings, in_full: bool) -> None:
     if run.error and run.error.traceback:
         heading("On the worker")
         say_lines(run.error.traceback)
-    for request in found.requests if in_full else found.requests[:_LAST_OUTPUTS]:
+    for request in found.requests if in_full else found.requests[:_MOST_REQUESTS]:
         heading(f"{request.executor_id} asks")
         say(value(request))
         say(advice.to_answer(request))

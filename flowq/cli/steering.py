@@ -1,28 +1,27 @@
 """`flowq respond`, `flowq cancel` and `flowq resume`."""
 
-import asyncio
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import click
 
 from flowq.cli.exits import Exit, exit_for
-from flowq.cli.listing import matching, print_runs, status_option, workflow_option
-from flowq.cli.lookup import find_run, load_catalog, suggestion
+from flowq.cli.listing import print_runs, status_option, workflow_option
+from flowq.cli.lookup import find_run, load_catalog, read
 from flowq.cli.terminal import count, json_option, say, say_json
 from flowq.cli.values import TAKES_JSON, read_json
+from flowq.client import bulk
 from flowq.client.async_run import AsyncRun
+from flowq.client.bulk import Action
 from flowq.client.run import Run
-from flowq.client.search import ListedRun
-from flowq.errors import Conflict, InvalidInput, NotFound
-from flowq.store import Store
+from flowq.errors import InvalidInput, NotFound
 from flowq.threads import blocking
 from flowq.values.json import from_json
 from flowq.values.types import describe, is_loaded
 from flowq.views.events import WorkflowEvent
-from flowq.views.listing import LIVE, STOPPED
+from flowq.views.listing import LIVE, STOPPED, RunQuery, RunSummary
+from flowq.views.lookup import check_has_had_runs, suggestion
 
 _PREVIEW = 10
 
@@ -63,25 +62,6 @@ def _find_request(run_id: str, request_id: str) -> WorkflowEvent:
         raise NotFound(f"Run {run_id!r} has no request {request_id!r}.{hint}") from None
 
 
-@dataclass(frozen=True)
-class _Action:
-    verb: str
-    done: str
-    apply: Callable[[str], Any]
-    default_statuses: Sequence[str]
-
-
-async def _cancel(run_id: str) -> None:
-    await AsyncRun(run_id).cancel()
-    after = await Store.shared().reads.watch(run_id)
-    if after.has_ended and after.stopped != "cancelled":
-        raise Conflict(f"Cannot cancel run {run_id!r}: it has already {after.status}.")
-
-
-async def _resume(run_id: str) -> None:
-    await AsyncRun(run_id).resume()
-
-
 def _takes_runs_or_a_filter(statuses: Sequence[str]) -> Callable[[Any], Any]:
     def decorate(command: Any) -> Any:
         for add in (
@@ -101,7 +81,7 @@ def _takes_runs_or_a_filter(statuses: Sequence[str]) -> Callable[[Any], Any]:
 @_takes_runs_or_a_filter(LIVE)
 def cancel(**selection: Any) -> Exit:
     """Stop runs, by id or by a filter. They can be resumed."""
-    return _steer(_Action("cancel", "cancelled", _cancel, LIVE), **selection)
+    return _steer(bulk.CANCEL, **selection)
 
 
 @click.command()
@@ -111,11 +91,11 @@ def resume(**selection: Any) -> Exit:
 
     Committed steps do not run again. A filter takes cancelled runs only with --status cancelled.
     """
-    return _steer(_Action("resume", "resumed", _resume, ["failed"]), **selection)
+    return _steer(bulk.RESUME, **selection)
 
 
 def _steer(
-    action: _Action,
+    action: Action,
     run_ids: Sequence[str],
     workflow: str | None,
     statuses: Sequence[str],
@@ -129,12 +109,13 @@ def _steer(
     for run_id in run_ids:
         find_run(run_id)
     if not run_ids:
-        chosen = matching(workflow, statuses or action.default_statuses, sys.maxsize)
+        read(check_has_had_runs, workflow)
+        chosen = blocking(bulk.chosen(action, RunQuery(workflow, statuses)))
         if chosen and not yes:
             _confirm(action.verb, chosen)
-        run_ids = [run.id for run in reversed(chosen)]
+        run_ids = [run.id for run in chosen]
 
-    refusals = blocking(_apply_to_all(action, run_ids))
+    refusals = blocking(_refusals(action, run_ids))
     done = [run_id for run_id in run_ids if run_id not in refusals]
     for refusal in refusals.values():
         say(f"flowq: {refusal}", err=True)
@@ -146,22 +127,13 @@ def _steer(
     return max(map(exit_for, refusals.values()), default=Exit.OK)
 
 
-def _confirm(verb: str, chosen: list[ListedRun]) -> None:
+def _confirm(verb: str, chosen: list[RunSummary]) -> None:
     runs = count(len(chosen), "run")
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
         raise InvalidInput(f"The filter matches {runs}. Pass --yes to {verb} without being asked.")
-    print_runs(chosen[:_PREVIEW])
+    print_runs(chosen[::-1][:_PREVIEW])
     click.confirm(f"{verb.capitalize()} {runs}?", abort=True)
 
 
-async def _apply_to_all(action: _Action, run_ids: Sequence[str]) -> dict[str, Conflict | NotFound]:
-    refusals: dict[str, Conflict | NotFound] = {}
-
-    async def apply(run_id: str) -> None:
-        try:
-            await action.apply(run_id)
-        except (Conflict, NotFound) as refusal:
-            refusals[run_id] = refusal
-
-    await asyncio.gather(*map(apply, dict.fromkeys(run_ids)))
-    return refusals
+async def _refusals(action: Action, run_ids: Sequence[str]) -> dict[str, bulk.Refusal]:
+    return {run_id: why async for run_id, why in bulk.steer(action, run_ids) if why}

@@ -6,12 +6,12 @@ import click
 
 from flowq.cli.exits import Exit
 from flowq.cli.lookup import find_workflow
-from flowq.cli.script import trace_link
 from flowq.cli.terminal import json_option, say, say_json, say_lines
 from flowq.cli.values import TAKES_JSON, as_text, read_json
 from flowq.client.run import Run
 from flowq.errors import ResultTimeout, RunCancelled, RunFailed, check_seconds
 from flowq.values.json import from_json, to_json
+from flowq.views.documents import trace_link
 from flowq.views.events import WorkflowRunState
 
 

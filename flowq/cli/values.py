@@ -1,4 +1,4 @@
-"""JSON that the user gives, and stored values as JSON."""
+"""JSON that the user gives, and JSON on one line."""
 
 import json
 from pathlib import Path
@@ -7,9 +7,8 @@ from typing import Any
 import click
 
 from flowq.cli.terminal import shorten
-from flowq.errors import InvalidInput, UnreadableValue
-from flowq.values.json import parse_json, to_json
-from flowq.views.events import WorkflowEvent
+from flowq.errors import InvalidInput
+from flowq.values.json import parse_json
 
 # So that the JSON `-5` is not taken for an option.
 TAKES_JSON = {"ignore_unknown_options": True}
@@ -43,14 +42,6 @@ def _source_name(argument: str) -> str:
     if argument.lstrip().startswith(('"', "[", "{")):
         return "The argument"
     return repr(shorten(argument.removeprefix("@"), 80))
-
-
-def data_of(event: WorkflowEvent) -> Any:
-    """An event's data for `json.dumps`, whether or not its classes are loaded."""
-    try:
-        return to_json(event.data)
-    except UnreadableValue:
-        return to_json(event.outline())
 
 
 def as_text(data: Any) -> str:

@@ -1,7 +1,6 @@
 """`flowq watch`."""
 
 import sys
-from typing import Any
 
 import click
 from rich import progress
@@ -9,7 +8,6 @@ from rich.text import Text
 
 from flowq.cli import advice
 from flowq.cli.exits import Exit
-from flowq.cli.listing import error_json
 from flowq.cli.lookup import find_run
 from flowq.cli.terminal import (
     Cell,
@@ -17,14 +15,15 @@ from flowq.cli.terminal import (
     coloured,
     console,
     count,
-    iso,
     line,
     say,
     say_json,
     shorten,
 )
-from flowq.cli.values import as_text, data_of
+from flowq.cli.values import as_text
 from flowq.client.run import Run
+from flowq.views.display import data_of
+from flowq.views.documents import event_document
 from flowq.views.events import WorkflowEvent
 from flowq.views.text import brief, printable
 
@@ -51,7 +50,7 @@ def watch(run_id: str, after: int, as_json: bool) -> Exit:
     events = Run(run_id).events(after)
     if as_json:
         for event in events:
-            say_json(_as_json(event), indent=None)
+            say_json(event_document(event), indent=None)
     else:
         with _Screen() as screen:
             for event in events:
@@ -60,13 +59,6 @@ def watch(run_id: str, after: int, as_json: bool) -> Exit:
     if not as_json:
         say("The run ended: ", coloured(ended.status), ".")
     return Exit.BAD_NEWS if ended.stopped else Exit.OK
-
-
-def _as_json(event: WorkflowEvent) -> dict[str, Any]:
-    names = ("executor_id", "step_id", "attempt", "state", "request_id", "worker", "map_id")
-    fields = {name: value for name in names if (value := getattr(event, name)) not in (None, "")}
-    detail = {"error": error_json(event.details)} if event.details else {"data": data_of(event)}
-    return {"id": event.id, "time": iso(event.timestamp), "type": event.type} | fields | detail
 
 
 def _words(event: WorkflowEvent) -> list[Cell]:

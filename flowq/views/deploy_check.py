@@ -1,7 +1,9 @@
 """Whether a stored run could go on under other code. No handler or condition is run."""
 
-from collections.abc import Iterator
+import asyncio
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 from flowq.errors import InvalidInput, NotFound, UnreadableValue
@@ -13,7 +15,34 @@ from flowq.store.records import Snapshot, Step
 from flowq.values import codec
 from flowq.values.types import describe, matcher
 from flowq.views.inputs import values_of
+from flowq.views.listing import LIVE, STOPPED, RunQuery, RunSummary, all_runs
 from flowq.views.steps import described
+
+_AT_ONCE = 100
+
+
+@dataclass(frozen=True)
+class DeployCheck:
+    checked: int
+    stranded: dict[RunSummary, list[str]]
+    """The runs that could not go on, with the reasons."""
+
+
+async def check_deploy(
+    store: Store, code: Mapping[tuple[str, int], Graph], workflow: str | None, stopped: bool
+) -> DeployCheck:
+    """Try the live runs, and with `stopped` those that can be resumed, on `code`."""
+
+    async def reasons(run: RunSummary) -> list[str]:
+        if graph := code.get((run.workflow, run.version)):
+            return sorted(await misfits(store, run.snapshot, graph))
+        return [f"The code here has no workflow {run.workflow!r}, version {run.version}."]
+
+    query = RunQuery(workflow, LIVE + STOPPED if stopped else LIVE, children=True)
+    runs, found = [run async for run in all_runs(store, query)], list[list[str]]()
+    for first in range(0, len(runs), _AT_ONCE):
+        found += await asyncio.gather(*map(reasons, runs[first : first + _AT_ONCE]))
+    return DeployCheck(len(runs), {run: why for run, why in zip(runs, found, strict=True) if why})
 
 
 async def misfits(store: Store, snapshot: Snapshot, graph: Graph) -> set[str]:

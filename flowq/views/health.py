@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
+from flowq.store import Store
 from flowq.store.fleet import QueueState, Survey, unfit
 from flowq.store.schema import SUBMISSIONS_REFUSED_AT
 from flowq.views.explanation import how_to_serve
@@ -42,6 +43,30 @@ class Server:
     @property
     def fullness(self) -> float:
         return self.used_memory / self.maxmemory if self.maxmemory else 0
+
+
+@dataclass(frozen=True)
+class Health:
+    address: str
+    server: Server | None
+    """None where INFO is not allowed."""
+    survey: Survey
+    problems: list[str]
+    warnings: list[str]
+
+
+async def examine(store: Store, max_wait: float = 300) -> Health:
+    """`max_wait` is the seconds that a step may be queued before that is a problem."""
+    info = await store.fleet.server_info()
+    server = Server.read(info, await store.fleet.persistence()) if info else None
+    findings, survey = [*of_redis(server, info)], Survey(0, [], [])
+    # A replica, a cluster or an old Redis would refuse the script, which says less than INFO has.
+    if not unfit(info | {"maxmemory_policy": ""}) and info.get("role") != "slave":
+        survey = await store.fleet.survey()
+        findings += of_fleet(survey, max_wait)
+    problems = [text for kind, text in findings if kind == "problem"]
+    warnings = [text for kind, text in findings if kind == "warning"]
+    return Health(store.link.settings.address, server, survey, problems, warnings)
 
 
 def of_redis(server: Server | None, info: dict[str, str]) -> Iterator[Finding]:

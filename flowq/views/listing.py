@@ -2,18 +2,19 @@
 
 import asyncio
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
-from typing import Any, get_args
+from typing import Any, NamedTuple, get_args
 
 from flowq.errors import InvalidInput, NotFound, brief, check_seconds
 from flowq.graph.options import check_name
 from flowq.store import Store
 from flowq.store.keys import escape, unescape
 from flowq.store.packing import Record
-from flowq.store.records import Entry, Snapshot, text
+from flowq.store.records import Entry, Snapshot
 from flowq.store.schema import INDEXED_WAITS, STATUSES
+from flowq.telemetry.origin import Origin
 from flowq.views.events import STATE_OF_STATUS, WorkflowEvent, WorkflowRunState, failure, state_of
 from flowq.views.explanation import Kind, explanation_of
 from flowq.views.log import events_of
@@ -21,12 +22,18 @@ from flowq.views.paging import Page
 
 LIVE = ("running", "paused", "idle")
 STOPPED = ("failed", "cancelled")
+FORK_TAG = "forked_from"
 
 _AT_ONCE = 200
 _STATUSES_OF_WAIT = {"resume": STOPPED, "input": ("idle",)}
 
 Moment = datetime | timedelta | float
 """A time, how long ago it was, or seconds since 1970."""
+
+
+class ForkPoint(NamedTuple):
+    run: str
+    step: int
 
 
 class RunSummary:
@@ -48,7 +55,7 @@ class RunSummary:
         self.tenant = unescape(spec[b"tenant"]) if b"tenant" in spec else None
         self.parent = snapshot.parent
         forked = spec.get(b"forked")
-        self.forked_from = (text(forked, b"run"), forked[b"step"]) if forked else None
+        self.forked_from = ForkPoint(forked[b"run"].decode(), forked[b"step"]) if forked else None
         """The run and the step that it is a fork of."""
         ahead = 0 if fleet_time is None else fleet_time - time.time()
         waits = {} if b"stopped" in snapshot.head else snapshot.head.get(b"waits", {})
@@ -57,6 +64,10 @@ class RunSummary:
             for kind, wait in sorted(waits.items(), key=lambda each: each[1][b"since"])
         }
         """Each kind of thing outside the queues that it waits for, and since when."""
+
+    @property
+    def trace_id(self) -> str:
+        return Origin(*self.snapshot.meta.trace).trace_id.hex()
 
 
 @dataclass(frozen=True)
@@ -179,6 +190,23 @@ async def list_runs(
         after = _cursor(page.get(b"last"))
         if after is None or len(found) >= limit:
             return Page(found, after)
+
+
+async def all_runs(store: Store, query: RunQuery) -> AsyncIterator[RunSummary]:
+    """Newest first, a page at a time."""
+    after = None
+    while True:
+        page = await list_runs(store, query, _AT_ONCE, after)
+        for run in page:
+            yield run
+        if (after := page.next) is None:
+            return
+
+
+async def forks_of(store: Store, original: Snapshot, limit: int) -> list[RunSummary]:
+    """Newest first. Those of an earlier run with the same id are left out."""
+    query = RunQuery(tags={FORK_TAG: original.run_id}, since=original.created)
+    return [run for run in await list_runs(store, query, limit) if run.forked_from]
 
 
 async def list_requests(

@@ -19,12 +19,11 @@ from flowq.store.records import Meta, Snapshot
 from flowq.telemetry import origin
 from flowq.telemetry.setup import ensure_telemetry
 from flowq.views.definition import Definition, Outline, newest_served, outline_of, read_registration
-from flowq.views.listing import RunSummary
+from flowq.views.listing import FORK_TAG, RunSummary
 from flowq.views.steps import described, find_step, finished_steps
 
 __all__ = ["SAME_MESSAGE", "fork"]
 
-FORK_TAG = "forked_from"
 _NOT_FOR_FORKS = ("delay", "keep_open", "idle_timeout")
 
 

@@ -1,0 +1,35 @@
+"""Stored values as JSON for people to read. Secrets are masked, and no class need be loaded."""
+
+from typing import Any
+
+from flowq.errors import UnreadableValue
+from flowq.values import codec
+from flowq.values.json import to_json
+from flowq.views.events import WorkflowEvent
+from flowq.views.steps import NotKept
+
+
+def decode_for_display(payload: bytes) -> Any:
+    """Without its class, a record becomes a dict that hides whatever the class might mask."""
+    try:
+        return codec.decode(payload)
+    except UnreadableValue:
+        return codec.decode(payload, outline=True)
+
+
+def data_of(event: WorkflowEvent) -> Any:
+    try:
+        return to_json(event.data)
+    except UnreadableValue:
+        return to_json(event.outline())
+
+
+def displayed(value: Any) -> Any:
+    """A part of a step. What history lacks becomes `{"not_kept": {why, size, preview}}`."""
+    if type(value) is NotKept:
+        return {"not_kept": vars(value)}
+    if type(value) is list:
+        return [*map(displayed, value)]
+    if type(value) is dict and NotKept in map(type, value.values()):
+        return {name: displayed(each) for name, each in value.items()}
+    return to_json(value)

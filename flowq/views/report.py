@@ -1,0 +1,63 @@
+"""All that there is to say about one run."""
+
+from dataclasses import dataclass
+
+from flowq.store import Store
+from flowq.store.records import Snapshot
+from flowq.views.events import WorkflowEvent
+from flowq.views.explanation import Explanation, explanation_of
+from flowq.views.listing import RunSummary, forks_of
+from flowq.views.log import events_of, history, pending_requests
+from flowq.views.timeline import Row, Timeline
+from flowq.views.usage import RunUsage, usage_of
+
+# A run of any size is reported quickly, and fits a screen or two.
+_LAST_EVENTS = 20_000
+_LAST_ROWS = 30
+_LAST_OUTPUTS = 10
+_LAST_FORKS = 100
+
+
+@dataclass(frozen=True)
+class RunReport:
+    run: RunSummary
+    explanation: Explanation
+    requests: list[WorkflowEvent]
+    rows: list[Row]
+    has_earlier_rows: bool
+    has_unread_events: bool
+    """If so, a map's row may count too few items."""
+    outputs: list[WorkflowEvent]
+    earlier_outputs: int
+    actions: list[WorkflowEvent]
+    """Who did what to it."""
+    forks: list[RunSummary]
+    usage: RunUsage
+
+
+async def report_on(store: Store, snapshot: Snapshot, *, in_full: bool = False) -> RunReport:
+    """Unless it is `in_full`, it has only the latest rows and outputs."""
+    run_id, timeline, actions = snapshot.run_id, Timeline(), []
+    explanation = await explanation_of(store, snapshot)
+    unread = 0 if in_full else max(0, snapshot.events - _LAST_EVENTS)
+    async for event in history(store, run_id, range(unread, snapshot.events), with_data=False):
+        timeline.add(event)
+        if event.type == "action" and event.data:
+            actions.append(event)
+    rows = timeline.rows()
+    shown = rows if in_full else rows[-_LAST_ROWS:]
+    wanted = range(snapshot.outputs)[0 if in_full else -_LAST_OUTPUTS :]
+    outputs = await store.reads.outputs(snapshot, wanted)
+    return RunReport(
+        RunSummary(snapshot),
+        explanation,
+        await pending_requests(store, snapshot),
+        shown,
+        bool(unread) or len(shown) < len(rows),
+        bool(unread),
+        await events_of(store, snapshot, [(0, entry) for entry in outputs]),
+        wanted.start,
+        actions,
+        await forks_of(store, snapshot, _LAST_FORKS),
+        await usage_of(store, run_id),
+    )
