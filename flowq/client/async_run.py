@@ -23,7 +23,7 @@ from flowq.threads import blocking
 from flowq.values import codec
 from flowq.values.json import as_declared
 from flowq.values.types import load_type
-from flowq.views.events import WorkflowEvent, WorkflowRunState, state_of
+from flowq.views.events import STATE_OF_STATUS, WorkflowEvent, WorkflowRunState, state_of
 from flowq.views.explanation import Explanation, explain
 from flowq.views.log import events_of, pending_requests
 from flowq.views.paging import Page
@@ -108,6 +108,11 @@ class AsyncTurn(_Outcome):
     def __init__(self, run_id: str, id: str) -> None:
         super().__init__(run_id, id)
         self.id = id
+
+    async def status(self) -> WorkflowRunState:
+        """A turn that has not begun is in progress, and one that has completed is idle."""
+        snapshot = await Store.shared().reads.watch(self._run_id, turn=self.id)
+        return STATE_OF_STATUS[TurnState(snapshot, self.id).status]
 
     async def cancel(self, *, by: str | None = None) -> None:
         """Drop this turn, and undo what it has done. The session goes on."""

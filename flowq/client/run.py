@@ -45,6 +45,9 @@ class Turn(_Outcome):
 
     _twin: AsyncTurn
 
+    def status(self) -> WorkflowRunState:
+        return blocking(self._twin.status())
+
     def cancel(self, *, by: str | None = None) -> None:
         blocking(self._twin.cancel(by=by))
 

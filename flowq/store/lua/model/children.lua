@@ -16,7 +16,9 @@ end
 -- A step whose child can only wait for the outside does not keep its own run active.
 function children.on_rest(child, is_resting)
   local parent, node = waiting_node(child)
-  if parent then steps.move(parent, node, is_resting and 'resting_child' or 'child') end
+  if not parent then return end
+  steps.move(parent, node, is_resting and 'resting_child' or 'child')
+  if not is_resting and node.turn ~= parent.head.turn then sessions.wake_turn(parent, node.turn) end
 end
 
 function children.on_end(child)

@@ -126,9 +126,12 @@ function sessions.advance(run)
     if has_ended then sessions.leave_turn(run, 'completed') end
     return head.chores
   elseif has_ended then
-    life.end_invocation(run, 'idle')
+    life.end_invocation(run, head.requests and not following and 'paused' or 'idle')
     sessions.leave_turn(run, 'completed')
     if not following and not head.shelved then timers.set(run, 'idle', head.idle_timeout) end
+  elseif not following and not head.shelved and head.status == 'running' then
+    life.end_invocation(run, 'idle') -- It was cancelled between turns, and has been resumed.
+    timers.set(run, 'idle', head.idle_timeout)
   end
   if following then
     enter_turn(run, following)
@@ -145,6 +148,7 @@ function sessions.drop_turn(run)
   turn.status, turn.error = 'cancelled', head.stopped == 'failed' and head.error or nil
   if head.status ~= 'running' then life.begin_invocation(run) end
   timers.clear(run, 'idle')
+  waits.abandon(run, head.turn)
   stopping.begin(run, 'dropped', not turn.error)
   mail.post_turn(run, head.turn)
 end
