@@ -77,13 +77,7 @@ function joins.add_batch(run, round, source, batch)
     round.links = round.links or {}
     if #round.links < MOST_LINKS then round.links[#round.links + 1] = link end
   end
-  if run.spec.reachable then
-    for executor, origin in pairs(batch.origins or EMPTY) do
-      round.origins = round.origins or {}
-      round.origins[executor] = round.origins[executor] or origin
-    end
-    mark_batch(run, round, source, batch, 1)
-  end
+  if run.spec.reachable then mark_batch(run, round, source, batch, 1) end
   -- The round knows these now, so the batch need not keep them.
   batch.source, batch.laps = source, nil
   batch.name = join.origin and batch.name or nil
@@ -113,6 +107,14 @@ local function links_of(run, round)
   return links
 end
 
+-- Batches may differ in their origins. The first source decides, so that timing does not.
+local function origins_of(run, round)
+  for source = 1, round.gathered.count do
+    local batch = joins.batch(run, round, source)
+    if batch then return batch.origins end
+  end
+end
+
 function joins.fire(run, round)
   local planned = plans.of(run).joins[round.join.id]
   round.name, round.sources = lineage(round.join.digest, 'join', round.site), planned.sources
@@ -122,6 +124,7 @@ function joins.fire(run, round)
       if joins.batch(run, round, source) then round.sources[#round.sources + 1] = executor end
     end
   end
+  round.origins = run.spec.reachable and origins_of(run, round) or nil
   joins.abandon(run, round)
   steps.count(run, round, 1)
   steps.ready(run, round)

@@ -131,9 +131,13 @@ local function pair_by_age(run, round)
 end
 
 -- Before a full round fires, older batches that can get no partner do, so that they keep their order.
+-- Another round with an origin may still turn out to hold such a partner.
 function joins.fire_older(run, full)
   local id = full.join.id
-  while joins.first(run, joins.origin_queue(id, full.turn)) == full and spend(8) do
+  local queue = joins.origin_queue(id, full.turn)
+  local ends = joins.first(run, queue) == full and fifo.ends(run, queue)
+  local is_alone = ends and ends.first == ends.last
+  while is_alone and spend(8) do
     local round = joins.first(run, joins.queue(id, full.turn))
     if not (round and (round.join.age or round.n) < full.n and waits_for_nothing(run, round)) then return end
     joins.fire(run, round)
