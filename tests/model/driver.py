@@ -133,13 +133,13 @@ class _Client:
 class Driver:
     """Keeps up to `width` runs in flight, and gives up if none ends in `patience` seconds."""
 
-    def __init__(self, *, width=100, patience=60):
+    def __init__(self, *, width=100, patience=60, workflows=()):
         self.played = []
         """(case, outcome) for each run that it started."""
         self.in_flight = set()
         self._width = width
         self._patience = patience
-        self._workflows = {}
+        self._workflows = {workflow.name: workflow for workflow in workflows}
 
     async def start(self, cases):
         for case in cases:

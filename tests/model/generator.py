@@ -51,7 +51,10 @@ def plans(seed, count):
 def _plan(rng, name):
     grower = _Grower(rng, Plan(name, has_on_failure=rng.random() < 0.2))
     rules = Rules(may_stall=rng.random() < 0.25)
-    grower.blocks(Stream(grower.node(Order.SINGLE, rules), Order.SINGLE), rules, rng.randint(1, 2))
+    start = Stream(grower.node(Order.SINGLE, rules), Order.SINGLE)
+    if rng.random() < 0.2:
+        start.source.copies, start = (3, 4, 5), Stream(start.source, Order.FIXED)
+    grower.blocks(start, rules, rng.randint(1, 2))
     return grower.plan
 
 
@@ -139,7 +142,7 @@ class _Grower:
             return self._then(stream, rules)
         end = self.rng.choice(ends)
         fork = self._then(stream, rules).source if kind == "address" else stream.source
-        inside = self._branch_rules(end, rules)
+        inside = self._branch_rules(end, stream, rules)
         heads = [self.node(stream.order, inside) for _ in range(self.rng.choice([2, 2, 3]))]
         if kind == "address":
             fork.addresses = tuple(head.id for head in heads)
@@ -152,30 +155,47 @@ class _Grower:
             for tail in tails:
                 self._link("edge", tail.source, target)
         else:
+            if end in ("together", "partners"):
+                order, end = Order.ANY, "reachable"
             target = self.node(order, rules)
             sources = self.rng.sample([tail.source.id for tail in tails], len(tails))
-            self.plan.groups.append(Join(sources, target.id, end))
+            self.plan.groups.append(Join(sources, target.id, end, fork.id))
         return Stream(target, order)
 
     def _ends_for(self, kind, stream, rules):
-        """The ways in which a fork's branches may come together again."""
+        """The ways in which a fork's branches may come together again.
+
+        Three are reachable joins. In "together" every message takes every branch, in any order.
+        In "partners" several messages take some branches each, so the join fires in any order.
+        """
         is_single, takes_all = stream.order is Order.SINGLE, kind == "fan-out"
         takes_one = kind in ("switch", "address")
         ends = []
         if stream.order < Order.ANY:
             if takes_all or rules.may_stall:
                 ends += ["all"] * 2
-            if takes_all or (rules.may_skip and (is_single or not rules.one_for_one)):
+            may_skip = rules.may_skip and (is_single or not rules.one_for_one)
+            if takes_all or (may_skip and is_single):
                 ends += ["reachable"] * (1 if takes_all else 3)
+            if may_skip and not (is_single or rules.keeps_order):
+                ends += ["partners"] * 6
+        if takes_all and not (is_single or rules.keeps_order):
+            ends += ["together"] * 2
         if (takes_one and self._may_shuffle(stream, rules)) or not (
             rules.one_for_one or rules.keeps_order
         ):
             ends.append("merge")
         return ends
 
-    def _branch_rules(self, end, rules):
+    def _branch_rules(self, end, stream, rules):
         if end == "merge":
             return replace(rules, one_for_one=rules.one_for_one or rules.keeps_order)
+        if end == "together":
+            return replace(rules, one_for_one=True, may_stall=False)
+        if end == "partners":
+            return replace(rules, keeps_order=True, may_stall=False)
+        if end == "reachable" and stream.order is not Order.SINGLE:
+            return replace(rules, keeps_order=True, one_for_one=True, may_stall=False)
         return replace(
             rules,
             keeps_order=True,

@@ -5,12 +5,20 @@ Time, retries, limits, `cancel()` and `resume()` must change no result, so they 
 
 from collections import Counter, defaultdict, deque
 from itertools import count
+from typing import NamedTuple
 
 from tests.model.plans import Join, Lost, Map, Question, Split, answer_to, token
 
 
 class RunFails(Exception):
     """Its argument is the error's type."""
+
+
+class Batch(NamedTuple):
+    age: int
+    messages: list
+    descent: dict
+    """For each executor on the way here, which of its messages this descends from."""
 
 
 class Interpreter:
@@ -27,18 +35,21 @@ class Interpreter:
         self._lanes = defaultdict(deque)
         self._memory = {}
         self._joins = [group for group in plan.groups if isinstance(group, Join)]
-        self._buffers = defaultdict(deque)
+        self._buffers = defaultdict(dict)
+        """Join's target -> the message that batches share, or None -> source -> batches."""
         self._ticks = count()
 
     @property
     def batches_left(self):
-        return sum(map(len, self._buffers.values()))
+        return sum(len(it) for join in self._joins for it in self._queues(join))
 
     def turn(self, message):
         """Take one input as far as it goes. Raises `RunFails` if `resume()` could not help."""
         self.turns.append([])
-        self._deliver(self.plan.start, message)
+        self._deliver(self.plan.start, message, {})
         while self._lanes or self._fire_a_reachable_join():
+            if not self._lanes:
+                continue
             lane = self._schedule.choice(list(self._lanes))
             step, *arguments = self._lanes[lane].popleft()
             if not self._lanes[lane]:
@@ -48,17 +59,18 @@ class Interpreter:
             self.seen["stall"] += 1
             raise RunFails("JoinStalled")
 
-    def _deliver(self, target, message):
-        self._lanes[target].append((self._execute, self.plan.nodes[target], message))
+    def _deliver(self, target, message, descent):
+        self._lanes[target].append((self._execute, self.plan.nodes[target], message, descent))
 
-    def _execute(self, node, message):
+    def _execute(self, node, message, descent):
         if node.asks and type(message) is not tuple:
             self.seen[f"request: {node.asks}"] += 1
             question = Question(token(message), node.asks == "person")
             # Answers come in any order, so each waits in a lane of its own.
-            answer = (self._deliver, node.id, (question.token, answer_to(question)))
+            answer = (self._deliver, node.id, (question.token, answer_to(question)), descent)
             self._lanes[next(self._ticks)].append(answer)
         elif sends := self._handle(node, message):
+            sends = [(*send, descent | {node.id: next(self._ticks)}) for send in sends]
             for i, group in enumerate(self.plan.groups):
                 if node.id in (group.sources if isinstance(group, Join) else [group.source]):
                     route = {Split: self._split, Join: self._buffer, Map: self._map}[type(group)]
@@ -90,7 +102,7 @@ class Interpreter:
 
     def _split(self, split, _, sends):
         self.seen[split.kind] += 1
-        for message, address in sends:
+        for message, address, descent in sends:
             targets = split.targets
             if split.kind == "condition":
                 targets = [target for target in targets if split.holds(target, message)]
@@ -102,11 +114,11 @@ class Interpreter:
             for target in targets:
                 if address in (None, target):
                     self.seen["lap"] += int(target) < int(split.source)
-                    self._deliver(target, message)
+                    self._deliver(target, message, descent)
 
     def _map(self, group, _, sends):
         mapper = self.plan.nodes[group.mapper]
-        for items, _ in sends:
+        for items, _, descent in sends:
             self.seen["empty map" if not items else "child map" if mapper.child else "map"] += 1
             results = []
             for item in items:
@@ -118,27 +130,57 @@ class Interpreter:
                     self.seen["collected child" if mapper.child else "collected item"] += 1
                     result = Lost(*failure.args, item)
                 results.append(result)
-            self._deliver(group.collector, results)
+            self._deliver(group.collector, results, descent)
 
     def _buffer(self, join, source, sends):
-        self._buffers[join.target, source].append((next(self._ticks), [sent for sent, _ in sends]))
-        if not self._missing(join):
+        batch = Batch(next(self._ticks), [sent for sent, *_ in sends], sends[0][2])
+        shared = batch.descent[join.parts_at] if join.wait == "reachable" else None
+        self._add(join, shared, source, batch)
+
+    def _add(self, join, shared, source, batch):
+        group = self._buffers[join.target].setdefault(shared, {})
+        group.setdefault(source, deque()).append(batch)
+        if len(group) == len(join.sources):
             self.seen["full join"] += 1
-            self._fire(join)
+            self._fire(join, shared)
+
+    def _take(self, join, shared):
+        """The oldest batch of each source, among those that share that message."""
+        group = self._buffers[join.target][shared]
+        taken = {source: group[source].popleft() for source in join.sources if source in group}
+        for source in taken:
+            if not group[source]:
+                del group[source]
+        if not group:
+            del self._buffers[join.target][shared]
+        return taken
+
+    def _fire(self, join, shared):
+        batches = list(self._take(join, shared).values())
+        if len({batch.descent[join.parts_at] for batch in batches}) > 1 and join.wait != "all":
+            self.seen["paired by age"] += 1
+        messages = [message for batch in batches for message in batch.messages]
+        self._deliver(join.target, messages, batches[0].descent)
+
+    def _queues(self, join):
+        return [queue for group in self._buffers[join.target].values() for queue in group.values()]
+
+    def _next_shared(self, join):
+        """Batches pair by age only once each is known to have no partner."""
+        groups = self._buffers[join.target]
+        ages = {
+            shared: min(queue[0].age for queue in group.values())
+            for shared, group in groups.items()
+            if shared is not None
+        }
+        return min(ages, key=ages.get, default=None)
 
     def _missing(self, join):
-        return {source for source in join.sources if not self._buffers[join.target, source]}
-
-    def _filled(self, join):
-        return list(filter(None, (self._buffers[join.target, source] for source in join.sources)))
-
-    def _fire(self, join):
-        batches = [buffer.popleft()[1] for buffer in self._filled(join)]
-        self._deliver(join.target, [message for batch in batches for message in batch])
+        return set(join.sources) - self._buffers[join.target][self._next_shared(join)].keys()
 
     def _fire_a_reachable_join(self):
         """Called when no step is open, so only other joins' buffers can still reach a source."""
-        holding = {join.target: join for join in self._joins if self._filled(join)}
+        holding = {join.target: join for join in self._joins if self._queues(join)}
 
         def awaited(target):
             join = holding[target]
@@ -161,14 +203,21 @@ class Interpreter:
                 not filled & self._downstream(other, avoiding=join)
                 for other in awaited(join.target)
             )
-            return lacks_some_of_this_round, min(buffer[0][0] for buffer in self._filled(join))
+            return lacks_some_of_this_round, min(queue[0].age for queue in self._queues(join))
 
         if due:
-            join = min(due, key=urgency)
+            self._stop_waiting(min(due, key=urgency))
+        return bool(due)
+
+    def _stop_waiting(self, join):
+        shared = self._next_shared(join)
+        if shared is not None and len(self._buffers[join.target][shared]) == 1:
+            [(source, batch)] = self._take(join, shared).items()
+            self._add(join, None, source, batch)
+        else:
             loops = self._downstream(join.target) & set(join.sources)
             self.seen["partial join in a loop" if loops else "partial join"] += 1
-            self._fire(join)
-        return bool(due)
+            self._fire(join, shared)
 
     def _downstream(self, origin, avoiding=None):
         def targets(source):

@@ -117,6 +117,8 @@ class Join:
     sources: list[str]
     target: str
     wait: str
+    parts_at: str
+    """The executor where its branches part."""
 
 
 @dataclass

@@ -2,11 +2,12 @@
 
 import signal
 
+import msgpack
 import pytest
-from flowq.store.scripts import packer, unpack
 
-from flowq import WorkflowBuilder, WorkflowContext, executor
+from flowq import Run, WorkflowBuilder, WorkflowContext, executor
 from flowq.store.keys import Keys
+from flowq.store.packing import unpack
 from flowq.values import codec
 from tests.model.cases import Case
 from tests.model.checker import check
@@ -30,7 +31,9 @@ def problems(fleet, case=CASE, **options):
 
 
 def edit(client, field, change):
-    client.hset(RUN, field, packer().pack(change(unpack(client.hget(RUN, field)))))
+    client.hset(
+        RUN, field, msgpack.packb(change(unpack(client.hget(RUN, field))), use_bin_type=False)
+    )
 
 
 def with_outputs(count):
@@ -52,13 +55,15 @@ DAMAGE = {
     "doubled output": (double_an_output, "outputs of '1'"),
     "lost output": (lambda c: edit(c, "head", with_outputs(2)), "outputs of '1'"),
     "outputs out of order": (swap_two_outputs, "outputs of '1'"),
-    "lost update": (lambda c: c.hset(RUN, "v:total", codec.encode(0)), "its total should be"),
-    "no expiry": (lambda c: c.persist(key("log", CASE.id)), "log:victim has no expiry"),
-    "listed for ever": (lambda c: c.delete(key("expiry")), "of which 0 will expire"),
-    "held lane": (lambda c: c.hset(RUN, "l:x:1", 4), "has leftovers: ['l:x:1']"),
-    "unused large value": (lambda c: c.hset(RUN, "b:9", "?"), "keeps large values ['9']"),
+    "lost update": (
+        lambda c: edit(c, "v:total", lambda it: it | {b"value": codec.encode(0)}),
+        "its total should be",
+    ),
+    "kept for ever": (lambda c: c.delete(key("expiry")), "expires at None"),
+    "held lane": (lambda c: c.hset(RUN, "f:lx:1", 4), "has leftovers: ['f:lx:1']"),
+    "unused value": (lambda c: c.hset(key("value", "9"), "users", 1), "value:9 counts"),
     "held lease": (lambda c: c.hset(key("lease", "gone"), "1.1", "?"), "lease:gone is left"),
-    "held slot": (lambda c: c.sadd(key("holders", "slots"), "?"), "holders:slots is left"),
+    "held slot": (lambda c: c.hset(key("limit", "slots"), "?", 1), "limit:slots is left"),
     "pending timer": (lambda c: c.zadd(key("timers"), {"run:victim": 9e15}), "timers is left"),
 }
 
@@ -69,8 +74,8 @@ def finished(workers):
     client = workers.redis.client
     assert problems(workers) == ""
     yield workers
-    client.delete(key("lease", "gone"), key("holders", "slots"), key("timers"))
-    client.delete(RUN, key("log", CASE.id))
+    client.delete(key("lease", "gone"), key("limit", "slots"), key("timers"), key("value", "9"))
+    Run(CASE.id).delete()
 
 
 @pytest.mark.parametrize(("damage", "finding"), DAMAGE.values(), ids=DAMAGE)
@@ -81,14 +86,14 @@ def test_damage_to_a_finished_run_is_found(finished, damage, finding):
 
 def test_a_deleted_message_is_found_as_a_stuck_run(fleet):
     chain.submit(CASE.inputs[0], run_id=CASE.id)
-    assert fleet.redis.client.delete(*key.step_lists("flowq", "chain@1")) == 1
+    assert fleet.redis.client.delete(*fleet.redis.client.keys(key("ready", "*")))
     fleet.start_worker()
     chain.submit(token(2)).result(30)
 
     found = problems(fleet, patience=0.5)
 
     assert "victim: should be completed, but is stuck" in found
-    assert "victim: has open steps" in found
+    assert "victim: has not ended" in found
 
 
 LONE = Plan("lone", {"0": Node("0", True)})
@@ -123,5 +128,6 @@ def test_a_commit_past_the_fence_is_found(fleet, is_fenced):
         probe.open_gate(2)
     run.result(30)
 
+    played = play([case], workflows=[lone])
     stale = ["victim: attempt 1 committed while attempt 2 held the lease"]
-    assert check(play([case]), fleet.redis.client) == ([] if is_fenced else stale)
+    assert check(played, fleet.redis.client) == ([] if is_fenced else stale)

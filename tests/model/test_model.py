@@ -10,6 +10,7 @@ SEED, RUNS = 1, 400
 FEATURES = {
     *("edge", "fan-out", "condition", "switch", "selection", "address", "multiple sends", "lap"),
     *("full join", "partial join", "partial join in a loop", "stall", "memory", "update_state"),
+    "paired by age",
     *("map", "empty map", "child", "child map", "collected item", "collected child", "delay"),
     *("request: person", "request: timeout", "flaky", "busy", "broken", "poisoned"),
     *("limit: slots", "limit: rate", "limit: children"),

@@ -1,9 +1,9 @@
 """A worker that imports this commits steps whose lease it has lost."""
 
-from flowq.store import scripts
+from flowq.store import library
 
-_FENCE = "step.token == lease[3] and step.worker == lease[2]"
-_fenced = scripts.source()
-assert _FENCE in _fenced, "The fence has changed. Update this module."
-scripts.source = lambda: _fenced.replace(_FENCE, "true")
-scripts.library.cache_clear()
+_FENCE = "step.token == lease[4] and step.worker == lease[3]"
+_fenced = list(library.sources())
+assert any(_FENCE in text for _, text in _fenced), "The fence has changed. Update this module."
+library.sources = lambda: [(path, text.replace(_FENCE, "true")) for path, text in _fenced]
+library.library.cache_clear()

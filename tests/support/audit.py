@@ -7,7 +7,7 @@ from flowq.store.keys import Keys
 from flowq.store.packing import unpack
 
 
-def _each(client, command, names):
+def each(client, command, names):
     for first in range(0, len(names), 500):
         with client.pipeline(transaction=False) as pipeline:
             for name in names[first : first + 500]:
@@ -21,11 +21,11 @@ def references(thing):
         if b"id" in thing and b"size" in thing:
             yield thing[b"id"]
         else:
-            for each in thing.values():
-                yield from references(each)
+            for part in thing.values():
+                yield from references(part)
     elif isinstance(thing, list):
-        for each in thing:
-            yield from references(each)
+        for part in thing:
+            yield from references(part)
 
 
 def _records(texts):
@@ -45,7 +45,7 @@ class Audit:
 
     def problems(self):
         client, keys = self.client, self.keys
-        yield from (f"{it} has a TTL" for it, ttl in _each(client, ["TTL"], self.names) if ttl >= 0)
+        yield from (f"{it} has a TTL" for it, ttl in each(client, ["TTL"], self.names) if ttl >= 0)
         for run, why in client.hgetall(keys("damaged")).items():
             yield f"{run.decode()} is damaged: {why.decode()}"
         ids = {name.removeprefix(keys("run")) for name in self.under("run")}
@@ -55,17 +55,17 @@ class Audit:
                     yield f"{name} has outlived its run"
         expiring = dict(client.zrange(keys("expiry"), 0, -1, withscores=True))
         listed, users = defaultdict(set), Counter()
-        for name, members in _each(client, ["ZRANGE", 0, -1], self.under("index")):
+        for name, members in each(client, ["ZRANGE", 0, -1], self.under("index")):
             for member in members:
                 listed[member.decode()].add(name.removeprefix(keys("index")))
         yield from (f"{id} is listed, but gone" for id in listed.keys() - ids)
-        for name, fields in _each(client, ["HGETALL"], self.under("run")):
+        for name, fields in each(client, ["HGETALL"], self.under("run")):
             id = name.removeprefix(keys("run"))
             if fields.get(b"format") == b"%d" % schema.FORMAT:
                 found = self._of_run(id, fields, expiring.get(id.encode()), listed[id], users)
                 yield from (f"{id}: {problem}" for problem in found)
         staged = set(client.zrange(keys("staged"), 0, -1))
-        for name, count in _each(client, ["HGET", "users"], self.under("value")):
+        for name, count in each(client, ["HGET", "users"], self.under("value")):
             id = name.removeprefix(keys("value")).encode()
             if int(count or 0) != users.pop(id, 0) or not (count or id in staged):
                 yield f"{name} counts {count} users wrongly"
