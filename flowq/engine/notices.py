@@ -30,6 +30,10 @@ _PROBLEMS = {
         "The key {key} should be the list of a Celery queue, but holds something else. That "
         "queue's ordinary tasks wait until it is removed; everything else goes on."
     ),
+    b"corrupt_record": (
+        "Dropped something that flowq did not write from {what}. Find what writes there, or keep "
+        "the two apart with FLOWQ_PREFIX."
+    ),
     b"damaged": (
         "Run {run} cannot go on, because Redis has something that flowq did not write in {why}. "
         "Other runs are not affected. delete() removes it."

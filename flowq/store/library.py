@@ -65,6 +65,7 @@ def _schema() -> str:
         | {
             "FORMAT": str(schema.FORMAT),
             "KEYS": STEMS,
+            "RUN_STEMS": tuple(stem.rstrip(":") for stem in schema.RUN_KEYS),
             "PLACES": {
                 name: it._replace(meaning="")._asdict() for name, it in schema.PLACES.items()
             },

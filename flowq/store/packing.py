@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import msgpack
 
+from flowq.errors import RunDamaged
 from flowq.store.schema import ATTACHED_BYTES, CHUNK_BYTES, INLINE_BYTES, KIB
 from flowq.values import codec
 from flowq.values.preview import preview
@@ -133,7 +134,13 @@ def pack(arguments: Any) -> Packed:
 
 
 def unpack(data: bytes) -> Any:
-    return msgpack.unpackb(data, raw=True, strict_map_key=False)
+    try:
+        return msgpack.unpackb(data, raw=True, strict_map_key=False)
+    except (ValueError, TypeError):
+        raise RunDamaged(
+            "Redis has something that flowq did not write in one of this run's records. "
+            "delete() removes the run."
+        ) from None
 
 
 def page(fields: Mapping[str, Any], needs: dict[str, Large]) -> bytes:

@@ -7,11 +7,12 @@
 -- call is sent again, it gets the same answer and changes nothing. With no id, nothing is kept.
 --
 -- When an operation raises, nothing has been written yet. The call begins again without that
--- operation, or without the run whose records it could not use, so the others go on.
+-- operation, or without the run or the fleet's record that it could not use, so the others go on.
 
 local BUDGET = 1200 -- units of about 5 microseconds
 local MOST_RESTARTS = 8
 local REPLY_KEPT_MS = 3600 * 1000
+local MEMO = '^' .. string.rep('%d', 29)
 
 local keyed_for
 
@@ -21,12 +22,16 @@ local function use_prefix(prefix)
   for name, stem in pairs(SCHEMA.KEYS) do key[name] = prefix .. stem end
 end
 
-local function begin(caller)
+local function begin(caller, faults)
   buffer.reset()
   call = {
     caller = caller, budget = BUDGET, notices = {}, messages = {}, attachments = {},
     runs = {}, changed_runs = {}, unsettled = {}, letters = {}, lines = {}, buckets = {}, workers = {},
   }
+  for _, record in ipairs(faults.records) do
+    hash.set(hash.open(record.key), record.field, false)
+    notify('corrupt_record', { what = record.detail })
+  end
   wall, now = clock.read()
 end
 
@@ -54,14 +59,13 @@ end
 -- Returns the reply, with every write prepared. `faults` is what earlier tries have left out.
 local function attempt(caller_id, serial, body, faults)
   local request = decode(body)
-  begin(request[1])
+  begin(request[1], faults)
   local memo = caller_id ~= '' and hash.text(hash.open(key.replies), caller_id)
+  memo = memo and string.find(memo, MEMO) and memo
   if memo then
     local last = string.sub(memo, 1, 16)
     if last == serial then return replay(request, memo) end
     if last > serial then abort('redis', 'ERR a later call has overtaken this one') end
-  elseif caller_id ~= '' then
-    buffer.check_permissions()
   end
 
   for id, why in pairs(faults.runs) do runs.mark_damaged(id, why) end
@@ -94,8 +98,12 @@ end
 -- Decides what the next try leaves out. Returns false if nothing can be.
 local function isolate(faults, problem)
   if problem.refused == 'redis' or not call then return false end
-  if call.blamed and not faults.runs[call.blamed] then
-    faults.runs[call.blamed] = problem.detail
+  local owner = problem.key and runs.owner_of(problem.key)
+  local blamed = owner or call.blamed
+  if problem.field and not owner then
+    faults.records[#faults.records + 1] = problem
+  elseif blamed and not faults.runs[blamed] then
+    faults.runs[blamed] = problem.detail
   elseif call.operation then
     faults.operations[call.operation] = refuse(problem.refused, problem.detail)
   else
@@ -106,7 +114,7 @@ end
 
 return function(prefix, caller_id, serial, body)
   use_prefix(prefix)
-  local faults, problem = { runs = {}, operations = {} }, nil
+  local faults, problem = { runs = {}, records = {}, operations = {} }, nil
   for _ = 0, MOST_RESTARTS do
     call = nil
     local succeeded, outcome = pcall(attempt, caller_id, serial, body, faults)
@@ -118,7 +126,7 @@ return function(prefix, caller_id, serial, body)
     if not isolate(faults, problem) then break end
   end
   -- Damage that has been found is kept, so that the next call gets further.
-  if next(faults.runs) and problem.refused ~= 'redis' then
+  if (next(faults.runs) or faults.records[1]) and problem.refused ~= 'redis' then
     if pcall(attempt, '', serial, pack({ EMPTY, EMPTY }), faults) then buffer.write(call.messages) end
   end
   return redis.error_reply((problem.refused == 'redis' and '' or 'ERR ') .. tostring(problem.detail))

@@ -46,6 +46,18 @@ function buffer.read(handle, command, ...)
   return reply
 end
 
+-- Raises for something in a key that flowq did not write. main.lua decides what that costs.
+function buffer.reject(name, field)
+  local what = field and 'the field ' .. field .. ' of ' .. name or 'the key ' .. name
+  error({ refused = 'corrupt', detail = what, key = name, field = field })
+end
+
+-- Returns nil for text that is no record.
+function buffer.record(text)
+  local is_readable, record = pcall(decode, text)
+  return is_readable and type(record) == 'table' and record or nil
+end
+
 function buffer.drop(handle)
   handle.kind.reset(handle)
   handle.dropped, handle.blank, handle.changed = true, true, true
@@ -76,11 +88,13 @@ local function move_aside(handle)
   local kept = handle.name .. ':foreign:' .. floor(wall)
   buffer.plan('RENAME', handle.name, { kept })
   notify('foreign_key', { key = handle.name, moved_to = kept })
+  handle.foreign, handle.blank = nil, true
 end
 
-function buffer.check_permissions()
+-- An ACL can change between two calls.
+local function check_permissions()
+  local arguments = { key.state, key.state, key.state }
   for _, command in ipairs(WRITES) do
-    local arguments = { key.state, key.state, key.state }
     local wanted = (command == 'UNLINK' or command == 'RENAME') and 2 or 3
     if not redis.acl_check_cmd(command, unpack(arguments, 1, wanted)) then
       abort('redis', 'NOPERM this user may not run ' .. command)
@@ -92,14 +106,18 @@ function buffer.prepare()
   for _, handle in ipairs(order) do
     if handle.changed then
       if not (handle.checked or handle.dropped) then check_type(handle) end
-      if handle.dropped then
-        commands[#commands + 1] = { 'UNLINK', handle.name, EMPTY, 1, 0 }
-      elseif handle.foreign then
+      if handle.foreign then
         move_aside(handle)
+      elseif handle.dropped then
+        commands[#commands + 1] = { 'UNLINK', handle.name, EMPTY, 1, 0 }
       end
       handle.kind.plan(handle)
-      handle.changed = nil
+      handle.changed, handle.checked = nil, true
     end
+  end
+  if commands[1] and not call.may_write then
+    check_permissions()
+    call.may_write = true
   end
 end
 

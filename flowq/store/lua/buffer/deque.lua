@@ -68,6 +68,11 @@ function deque.pop(handle)
   return item
 end
 
+-- Returns nil, and says so, if the item is no record.
+function deque.pop_record(handle)
+  return buffer.record(deque.pop(handle)) or notify('corrupt_record', { what = 'the list ' .. handle.name })
+end
+
 -- Pushes an item, and drops the oldest one if there are then more than `most`.
 function deque.push_capped(name, item, most)
   local handle = deque.open(name)
@@ -97,7 +102,7 @@ function deque.slice(handle, first, last, total)
   last = min(last, total)
   if first <= min(last, in_redis) then
     items = buffer.read(handle, 'LRANGE', first - 1, min(last, in_redis) - 1) or {}
-    if #items <= min(last, in_redis) - first then abort('corrupt', 'the list ' .. handle.name) end
+    if #items <= min(last, in_redis) - first then buffer.reject(handle.name) end
   end
   for i = max(first, in_redis + 1), last do items[#items + 1] = handle.appended[i - in_redis] end
   return items

@@ -45,20 +45,15 @@ function hash.fetch(handle, ...)
 end
 
 function hash.number(handle, field)
-  return tonumber(hash.text(handle, field) or 0)
+  return tonumber(hash.text(handle, field) or 0) or buffer.reject(handle.name, field)
 end
 
 -- Returns a record to look at, or nil.
 function hash.get(handle, field)
   local value = hash.text(handle, field)
   if type(value) == 'string' then
-    local is_readable, record = pcall(decode, value)
-    if not is_readable or type(record) ~= 'table' then
-      error({
-        refused = 'corrupt', detail = 'the field ' .. field .. ' of ' .. handle.name, key = handle.name,
-      })
-    end
-    value, handle.cells[field] = record, record
+    value = buffer.record(value) or buffer.reject(handle.name, field)
+    handle.cells[field] = value
   end
   return value or nil
 end

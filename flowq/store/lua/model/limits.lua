@@ -15,6 +15,8 @@ local MOST_RESERVED = 64
 local function open(name)
   if not call.buckets[name] then
     local holders = hash.open(key.limit .. name)
+    -- Holders that nothing counts would be counted out twice.
+    if not hash.get(holders, 'state') then buffer.drop(holders) end
     call.buckets[name] = {
       name = name, state = hash.edit(holders, 'state', {}), holders = holders,
       starts = deque.open(key.starts .. name), line = lines.open(key.waiting .. name),
@@ -46,7 +48,8 @@ local function wait_for_room(bucket)
   while state.count and deque.length(bucket.starts) + promised >= state.count do
     local oldest = deque.first(bucket.starts)
     if not oldest then return nil end
-    if oldest + state.window > now then return oldest + state.window - now end
+    local counts_until = (tonumber(oldest) or 0) + state.window
+    if counts_until > now then return counts_until - now end
     deque.pop(bucket.starts)
   end
   return 0

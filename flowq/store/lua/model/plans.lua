@@ -8,7 +8,8 @@ function plans.of(run)
   local digest = run.spec.plan
   if not kept[digest] then
     if kept_count >= MOST_KEPT then kept, kept_count = {}, 0 end
-    kept[digest] = hash.get(hash.open(key.plans), digest) or abort('corrupt', 'the plan ' .. digest)
+    kept[digest] = hash.get(hash.open(key.plans), digest)
+      or error({ refused = 'corrupt', detail = 'the plan ' .. digest, key = run.name })
     kept_count = kept_count + 1
   end
   return kept[digest]

@@ -12,13 +12,13 @@ function runs.stored(id)
   local run = hash.open(key.run .. id)
   hash.fetch(run, 'format', 'spec', 'head', 'damage')
   local cells = run.cells
-  if run.foreign and not run.dropped then return nil, refuse('damaged', 'the key ' .. run.name) end
   if cells.damage then return nil, refuse('damaged', cells.damage) end
+  if run.foreign and not run.dropped then return nil, runs.mark_damaged(id, 'the key ' .. run.name) end
   if not cells.format then return nil, refuse('no_run') end
   if cells.format ~= SCHEMA.FORMAT then return nil, refuse('format', cells.format) end
   if not (pcall(track, id, run) and run.spec and run.head and run.head.status) then
     call.runs[id] = nil
-    return nil, refuse('damaged', 'the head of ' .. run.name)
+    return nil, runs.mark_damaged(id, 'the head of ' .. run.name)
   end
   return run
 end
@@ -79,26 +79,31 @@ function runs.blame(id)
   call.blamed = id
 end
 
--- Takes a run that cannot be read out of every operation, and tells its parent.
+-- The id of the run whose own key that is, if it is any run's.
+function runs.owner_of(name)
+  for _, stem in ipairs(SCHEMA.RUN_STEMS) do
+    if string.sub(name, 1, #key[stem]) == key[stem] then return string.sub(name, #key[stem] + 1) end
+  end
+end
+
+-- Takes a run that cannot be read out of every operation, and tells its parent. Returns the refusal.
 function runs.mark_damaged(id, why)
   local run = hash.open(key.run .. id)
-  if not hash.text(run, 'format') then return end
+  if not (hash.text(run, 'format') or run.foreign) then return end
   hash.set(run, 'damage', why)
   hash.set(hash.open(key.damaged), id, why)
   notify('damaged', { run = id, why = why })
   local is_readable, spec = pcall(hash.get, run, 'spec')
   local parent = is_readable and spec and type(spec.parent) == 'string' and spec.parent
+    or string.match(id, '^(.*)/~%x+$')
   if parent then timers.schedule('orphan:' .. parent, now) end
+  return refuse('damaged', why)
 end
 
--- For fleet operations: returns the run, and records it as damaged if its head cannot be read.
+-- For fleet operations: returns the run to look at, and blames it for what follows.
 function runs.find(id)
   runs.blame(id)
-  local run, refusal = runs.look(id)
-  if refusal and refusal.refused == 'damaged' and not hash.open(key.run .. id).cells.damage then
-    runs.mark_damaged(id, refusal.detail)
-  end
-  return run, refusal
+  return runs.look(id)
 end
 
 -- What a client is told of a run.

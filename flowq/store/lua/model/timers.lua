@@ -92,7 +92,9 @@ function timers.kinds.run(id)
   local run = runs.stored(id)
   if not run then return end
   runs.touch(run).is_retimed = true
-  for _, alarm in ipairs(run.head.timed and zset.due(key.alarms .. id, 128) or EMPTY) do
+  local due = run.head.timed and zset.due(key.alarms .. id, 128) or EMPTY
+  if zset.open(key.alarms .. id).foreign and not run.head.deleting then buffer.reject(key.alarms .. id) end
+  for _, alarm in ipairs(due) do
     if run.head.ended or run.head.deleting then break end
     timers.clear(run, alarm.member)
     local step = tonumber(alarm.member) and steps.get(run, tonumber(alarm.member))

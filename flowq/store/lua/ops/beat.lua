@@ -13,7 +13,10 @@ local function find_tasks(lists)
     if group.plain.foreign then notify('foreign_queue', { key = list.name }) end
   end
   local strays = deque.open(key.strays)
-  for _ = 1, min(deque.length(strays), 64) do queues.put_task(decode(deque.pop(strays))) end
+  for _ = 1, min(deque.length(strays), 64) do
+    local task = deque.pop_record(strays)
+    if task then queues.put_task(task) end
+  end
 end
 
 local function is_stale(message)

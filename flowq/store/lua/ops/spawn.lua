@@ -12,8 +12,8 @@ function ops.spawn(request)
     return refuse('sweeping')
   end
   if refusal and refusal.refused ~= 'no_run' then return refusal end
-  if not plans.ensure(start.spec.plan, start.plan) then return refuse('no_plan') end
   if not memory.admits_growth(run, start.bytes) then return refuse('full') end
+  if not plans.ensure(start.spec.plan, start.plan) then return refuse('no_plan') end
   steps.announce(run, step)
   -- The child is the work that a limit on its node counts, so the step keeps its slots.
   leases.finish(step)

@@ -15,8 +15,8 @@ function ops.start(start)
   if refusal.refused ~= 'no_run' then return refusal end
   local holder = start.overlap == 'skip' and exclusive.holder(spec.key)
   if holder then return runs.snapshot(holder) end
-  if not plans.ensure(spec.plan, start.plan) then return refuse('no_plan') end
   if not memory.admits_submission(start.bytes) then return refuse('crowded') end
+  if not plans.ensure(spec.plan, start.plan) then return refuse('no_plan') end
   life.start(start)
   return true
 end

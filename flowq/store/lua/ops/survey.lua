@@ -5,8 +5,8 @@ local function oldest(line, group)
   local message = not group.plain and lines.peek(line, group)
   local id, n = queues.identify(message or '')
   local run = id and runs.look(id)
-  local is_readable, step = pcall(function() return run and steps.look(run, n) end)
-  return is_readable and step and step.since or nil
+  local step = run and steps.look(run, n)
+  return step and step.since or nil
 end
 
 function ops.survey()

@@ -7,7 +7,8 @@ local PAGE = 128
 function ops.tick(tick)
   local endings, handed = deque.open(key.endings), 0
   while handed < PAGE and deque.length(endings) > 0 do
-    notify('ending', decode(deque.pop(endings)))
+    local ending = deque.pop_record(endings)
+    if ending then notify('ending', ending) end
     handed = handed + 1
   end
 
