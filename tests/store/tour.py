@@ -1,0 +1,149 @@
+"""Takes a few runs through every operation, and checks each answer on the way."""
+
+from flowq.store.effects import describe_map, map_items
+from flowq.store.packing import item
+from tests.store.scripts import KEYS, send, start_of, target
+
+ERROR = {"type": "ValueError", "message": "No."}
+STORED = item(b"s" * 2000)
+LIMITS = [{"bucket": "api", "concurrency": 1, "count": 5, "window": 1000}]
+
+
+def tour(call):
+    call("register", shapes=[{"flow": "flow@1", "shape": "shape", "about": b""}])
+    call("release_shape", flow="flow@1", shape="older")
+    assert call.beat()[b"is_known"]
+    call("renew", worker="w", lease=15_000)
+    for part in (_diamond, _map, _waits, _failure, _child, _session, _tasks, _uploads, _ending):
+        part(call)
+
+
+def _diamond(call):
+    assert call.start("diamond", STORED, tags={"team": "a"}, spec={"key": "k"}) is True
+    [first] = call.take()
+    call("announce", leases=[first])
+    assert call("defer", lease=first) is False
+    assert call("emit", lease=first, type="note", value=STORED)
+    assert call("remember", lease=first, key="k", value=STORED, usage={"model": {"input": 1}})
+    assert len(call("series", run="diamond", step=1, kind="calls", first=1, last=1)[0]) == 1
+    write = {"kind": "write", "key": "k", "value": STORED}
+    assert call.commit(first, write, send(STORED, "left", "right"))
+    left, right = call.take()
+    assert call("begin", lease=left, limits=LIMITS, undo=True)
+    assert not call("begin", lease=right, limits=LIMITS)
+    batch = {"kind": "batch", "join": "j", "target": target("end"), "position": 1}
+    batch["messages"] = {"values": [b"half"]}
+    assert call.commit(left, batch | {"source": 1})
+    [right] = call.take()
+    assert call("begin", lease=right, limits=LIMITS)
+    assert call.commit(right, batch | {"source": 2})
+    [end] = call.take()
+    assert call.commit(end, {"kind": "output", "value": b"whole"})
+    assert call.status("diamond") == "completed"
+    assert len(call("steps", run="diamond", after=0, most=10)[b"found"]) == 4
+    entries = call("follow", run="diamond", after=0, inbox="reader")[b"entries"]
+    assert call("entries", run="diamond", positions=[2]) == entries[1:2]
+    assert len(call("list", statuses=["completed"], kinds=[False], most=5)[b"found"]) == 1
+    assert call("census", workflows=["flow"])[b"statuses"][b"flow"][b"completed"] == 1
+
+
+def _map(call):
+    call.start("map")
+    items = describe_map(target("mapper"), 2, 1, False, None) | map_items([b"a", STORED])
+    call.commit(
+        *call.take(), {"kind": "map", "collector": target("all"), "position": 1, "map": items}
+    )
+    for _ in range(2):
+        call.commit(*call.take(), {"kind": "result", "value": b"mapped"})
+    call.commit(*call.take())
+    assert call.status("map") == "completed"
+
+
+def wait(id, position=1, **fields):
+    effect = {"kind": "wait", "target": target(id), "position": position, "value": b"question"}
+    return effect | {"wait": {"id": id, "type": b"", **fields}}
+
+
+def _waits(call):
+    call.start("waits", inbox="reader")
+    call.commit(*call.take(), wait("ask", timeout=9000), wait("hear", 2, signal="paid"))
+    assert call.status("waits") == "paused"
+    assert len(call("requests", run="waits", after=0)[b"found"]) == 1
+    assert len(call("questions", most=5)[b"found"]) == 1
+    call("respond", run="waits", id="ask", value=b"wrong", digest="1")
+    assert call("decline", lease=call.take()[0], why="It does not fit.")
+    call("respond", run="waits", id="ask", value=b"right", digest="2", by="ops")
+    assert call("signal", run="waits", name="paid", id="1", value=STORED) is True
+    for lease in call.take():
+        call.commit(lease)
+    assert call.status("waits") == "completed"
+
+
+def _failure(call):
+    call.start("failure")
+    [lease] = call.take()
+    assert call("fail", lease=lease, error=ERROR, retry_in=50, straggles=True)
+    call("thread_ended", lease=lease)
+    call.clock += 50
+    call("tick", worker="w")
+    assert call("fail", lease=call.take()[0], error=ERROR)
+    assert call.status("failure") == "failed"
+    call("resume", run="failure")
+    call("release", worker="w", token=call.take()[0][3], outcome="crashed")
+    assert call.take()
+    assert call("reconcile", worker="w", held={})
+    assert call("survey")[b"groups"][0][b"depth"] == 1
+    call("cancel", run="failure", reason="Enough.")
+    assert call.status("failure") == "cancelled"
+    assert call.take() == []
+    assert call("delete", run="failure") is True
+
+
+def _child(call):
+    call.start("parent")
+    assert call("spawn", lease=call.take()[0], start=start_of("parent/~child"))
+    call.commit(*call.take())
+    call.commit(*call.take())
+    assert call.status("parent") == "completed"
+
+
+def _session(call):
+    call.start("session", idle_timeout=9000)
+    for turn in ("kept", "dropped"):
+        call("send", run="session", id=turn, value=b"more", digest=turn)
+    call("cancel_turn", run="session", id="dropped")
+    call("close", run="session")
+    for _ in range(2):
+        call.commit(*call.take())
+    assert call.status("session") == "completed"
+
+
+def _tasks(call):
+    call("post", list="tasks", step=0, message="{}")
+    call("release", worker="w", token=call.take()[0][3], outcome="unreadable")
+    call.start("task")
+    assert call("await_task", lease=call.take()[0], task={"id": "t", "handle": b""})
+    assert call("claim_tasks", flow="flow@1", worker="w", lasts=1000)
+    call("task_news", flow="flow@1", ref="task:1", id="t", has_ended=True)
+    call.commit(*call.take())
+    assert call.status("task") == "completed"
+
+
+def _uploads(call):
+    assert call("stage", value={"id": "upload", "size": 300_000}) is False
+    call("put_chunk", id="upload", position=1, chunk=b"chunk")
+    call("unstage", ids=["upload"])
+
+
+def _ending(call):
+    call.start("orphan")
+    assert call.take()
+    for _ in range(3):
+        call.clock += 6000
+        call.beat("other", may_reap=True)
+    call.commit(*call.take("other"))
+    assert call("leave", worker="other")
+    # By now the reply to the last call may be swept as well.
+    call.clock += 3 * 3600_000
+    call("sweep")
+    assert call.client.keys(KEYS("run", "*")) == call.client.keys(KEYS("value", "*")) == []
