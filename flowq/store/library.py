@@ -28,7 +28,7 @@ redis.register_function{{
 }}
 """
 _AS_SCRIPT = "#!lua flags=allow-oom\n{definition}\nreturn define()(unpack(ARGV))\n"
-_FOLDERS = ("buffer", "model", "ops")
+_FOLDERS = ("buffer", "model", "ops", "migration")
 
 
 class Library(NamedTuple):
@@ -64,6 +64,8 @@ def _schema() -> str:
         numbers
         | {
             "FORMAT": str(schema.FORMAT),
+            "OLD_FORMAT": schema.OLD_FORMAT,
+            "CONVERTING_FORMAT": schema.CONVERTING_FORMAT,
             "KEYS": STEMS,
             "RUN_STEMS": tuple(stem.rstrip(":") for stem in schema.RUN_KEYS),
             "PLACES": {

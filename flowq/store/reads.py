@@ -5,6 +5,7 @@ from typing import Any
 
 from flowq.store.keys import escape, unescape
 from flowq.store.link import Link
+from flowq.store.migration import Migration, is_old
 from flowq.store.packing import Record, Value, unpack
 from flowq.store.records import Entry, Snapshot, Step
 from flowq.store.refusals import Refusal, accepted
@@ -14,14 +15,17 @@ _ENTRIES_AT_ONCE = 500
 
 
 class Reads:
-    def __init__(self, link: Link) -> None:
+    def __init__(self, link: Link, migration: Migration) -> None:
         self._link = link
+        self._migration = migration
 
     def _key(self, stem: str, run_id: str) -> str:
         return self._link.keys(stem, escape(run_id))
 
     async def _read(self, operation: str, run_id: str, cost: int, **arguments: Any) -> Any:
-        reply = await self._link.read.call(operation, {"run": escape(run_id), **arguments}, cost)
+        arguments["run"] = escape(run_id)
+        while is_old(reply := await self._link.read.call(operation, arguments, cost)):
+            await self._migration.convert(run_id)
         return accepted(reply, "read", run_id)
 
     async def watch(

@@ -6,26 +6,33 @@ from flowq.store.batching import MOST_COST
 from flowq.store.effects import Start
 from flowq.store.keys import escape
 from flowq.store.link import Link
+from flowq.store.migration import Migration, is_old
 from flowq.store.packing import Item, pack
 from flowq.store.records import Snapshot
 from flowq.store.refusals import accepted, refusal_in
 
 
 class Runs:
-    def __init__(self, link: Link) -> None:
+    def __init__(self, link: Link, migration: Migration) -> None:
         self._link = link
+        self._migration = migration
 
     async def start(self, run_id: str, start: Start, plan: bytes) -> Snapshot | None:
         """Returns the earlier run that stands for this one, if there is one."""
         cost = MOST_COST if "seed" in start else 10
         while (reply := await self._link.write_packed("start", pack(start), cost=cost)) is not True:
+            if is_old(reply):
+                await self._migration.convert(run_id)
+                continue
             if (refusal := refusal_in(reply)) is None or refusal.reason != "no_plan":
                 return Snapshot(accepted(reply, "submit", run_id))
             start["plan"] = plan
         return None
 
     async def _steer(self, operation: str, doing: str, run_id: str, **arguments: Any) -> Any:
-        reply = await self._link.write(operation, {"run": escape(run_id), **arguments})
+        arguments["run"] = escape(run_id)
+        while is_old(reply := await self._link.write(operation, arguments)):
+            await self._migration.convert(run_id)
         return accepted(reply, doing, run_id)
 
     async def respond(

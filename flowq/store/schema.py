@@ -9,6 +9,8 @@ from enum import IntEnum
 from typing import NamedTuple
 
 FORMAT = 2
+OLD_FORMAT, CONVERTING_FORMAT = "1", "1-2"
+"""What the `format` of a run says before `migration/` converts it, and meanwhile."""
 
 # A run's own keys have no format in their names, so that two releases cannot both use one id.
 RUN_KEYS = {
@@ -53,6 +55,11 @@ FLEET_KEYS = {
     "expiry": "zset: ended runs, by when they are to be swept",
     "damaged": "hash: run -> why it cannot be read",
     "endings": "list: halts that clients made, for a worker to trace",
+    "migration": "hash: how far the removal of format 1's keys has come",
+    "conversions": "hash: run -> how far the conversion of its family from format 1 has come",
+    "family:": "list, per such run: itself and the descendants that are converted with it",
+    "old_run:": "hash, per run that is being converted: the old records that are left",
+    "old_log:": "list, likewise: the old events that are left",
     "inbox:": "channel, per connection: wakes a worker, or tells a client of its runs",
     "clock:": "channel, per worker: tells a timekeeper of a timer that is due soon",
 }
@@ -63,6 +70,7 @@ RUN_FIELDS = {
     "spec": "what never changes; see RECORDS",
     "head": "the status and the counters; see RECORDS",
     "damage": "why the run cannot be read",
+    "converting": "while it is converted from format 1: its family's root, and its old expiry",
     "tags": "name -> value",
     "usage": "model -> kind of token -> count",
     "signals": "name -> how many nobody has taken",

@@ -12,6 +12,7 @@ from flowq.store.fleet import Fleet
 from flowq.store.inbox import Inbox
 from flowq.store.keys import STEMS
 from flowq.store.link import Link
+from flowq.store.migration import Migration
 from flowq.store.packing import Record
 from flowq.store.reads import Reads
 from flowq.store.runs import Runs
@@ -34,14 +35,16 @@ class Store:
         self.link = Link(settings, channel if on_notice else STEMS["inbox"] + inbox, on_notice)
         self.values = self.link.values
         self.steps = Steps(self.link)
-        self.runs = Runs(self.link)
-        self.reads = Reads(self.link)
+        self.migration = Migration(self.link)
+        self.runs = Runs(self.link, self.migration)
+        self.reads = Reads(self.link, self.migration)
         self.fleet = Fleet(self.link)
         self.inbox = Inbox(self.link, inbox)
         self._closer: AsyncGenerator[None, None] | None = None
 
     def close(self, why: str = "") -> None:
         self.inbox.close()
+        self.migration.close()
         self.link.connection.close(why)
 
     @classmethod

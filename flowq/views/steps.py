@@ -185,7 +185,9 @@ async def _with_parts(
             parcels is not None and Preview not in (type(it) for p in parcels for it in p.payloads)
             for parcels in step.parts.values()
         )
-        if not is_whole:
+        if b"predates_history" in step.fields:
+            step.missing = "It ran on flowq 0.1, which kept no history."
+        elif not is_whole:
             step.missing = _why_missing(snapshot, past, step.fields.get(b"past") is True)
 
 

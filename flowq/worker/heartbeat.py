@@ -76,6 +76,7 @@ class Heartbeat:
         if now >= self._beat_at:
             self._beat_at, self._tick_at, self._sweep_at = now + self._interval, 0, 0
             due.append(self._beat())
+            due.append(self._store.migration.look(self._worker, may_reap=now >= self._may_reap_at))
         if now >= self._tick_at:
             due.append(self._tick())
         if now >= self._sweep_at:

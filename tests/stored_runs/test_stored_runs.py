@@ -23,7 +23,7 @@ key = Keys("")
 @pytest.fixture
 def fleet(folder):
     with Fleet(folder, [flows.__name__], lease_seconds=3) as started:
-        load(started.redis.client, json.loads((FOLDER / f"format-{FORMAT}.json").read_text()))
+        load(started.redis.client, json.loads((FOLDER / "format-1.json").read_text()))
         probe.open_gate(flows.LOADED)
         yield started
 

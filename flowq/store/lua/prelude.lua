@@ -15,6 +15,8 @@ local plans, shapes = {}, {}
 -- Each file adds the kinds that are its own: of effects, of chores, of entries in the fleet's
 -- timers (by the word before the colon), and of a run's alarms.
 effects.kinds, chores.kinds, timers.kinds, timers.alarms = {}, {}, {}, {}
+-- migration/ converts the runs of format 1. Each of its `moves` writes one kind of record.
+local migration = { moves = {} }
 -- ops/ is what Python calls. An operation whose reply is large keeps less of it, and has a function
 -- in `replays` that rebuilds the rest when the call is sent twice.
 local ops, replays = {}, {}

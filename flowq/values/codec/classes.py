@@ -99,6 +99,8 @@ def _module_candidates(name: ClassName) -> Iterator[str]:
     """The modules that may be the named one in this process, the likeliest first."""
     if not name.in_script:
         yield name.module
+        if name.module == "flowq.events":  # Where flowq 0.1 had WorkflowRunState.
+            yield "flowq.views.events"
         if f".{_script_name()}".endswith(f".{name.module}"):
             yield from _SCRIPTS
         return

@@ -83,6 +83,11 @@ function buffer.plan(command, name, arguments)
   end
 end
 
+-- Adds a command that has no argument but its key.
+function buffer.plan_bare(command, name)
+  commands[#commands + 1] = { command, name, EMPTY, 1, 0 }
+end
+
 -- Something else has written under one of flowq's own names. It is kept, under another name.
 local function move_aside(handle)
   local kept = handle.name .. ':foreign:' .. floor(wall)
@@ -109,7 +114,7 @@ function buffer.prepare()
       if handle.foreign then
         move_aside(handle)
       elseif handle.dropped then
-        commands[#commands + 1] = { 'UNLINK', handle.name, EMPTY, 1, 0 }
+        buffer.plan_bare('UNLINK', handle.name)
       end
       handle.kind.plan(handle)
       handle.changed, handle.checked = nil, true

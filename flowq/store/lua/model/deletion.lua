@@ -72,6 +72,7 @@ end
 function deletion.delete_damaged(id)
   if not (drop_questions(id) and drop_values(id)) then return false end
   drop_keys(id, OWN_KEYS)
+  migration.forget(id)
   hash.set(hash.open(key.damaged), id, false)
   zset.set(key.expiry, id, false)
   for _, kind in ipairs(SCHEMA.INDEXED_WAITS) do zset.set(key.since .. kind, id, false) end

@@ -52,7 +52,7 @@ local function wait_for_room(bucket)
     if counts_until > now then return counts_until - now end
     deque.pop(bucket.starts)
   end
-  return 0
+  return migration.wait_for_room(bucket, promised) or 0
 end
 
 -- The first of a step's buckets in which it has no slot and can get none now.
@@ -171,6 +171,7 @@ function limits.acquire(run, step, wanted)
       if limit.count then
         deque.push(bucket.starts, now)
         bucket.state.last_start = now
+        migration.mirror_start(bucket, ref)
       end
     end
     step.granted, step.passes = true, nil
@@ -178,6 +179,16 @@ function limits.acquire(run, step, wanted)
   for _, limit in ipairs(wanted) do open(limit.bucket).needs_draining = true end
   call.has_freed_slots = true
   return not blocking
+end
+
+-- Gives slots to a step whose work has already begun, whether or not there is room.
+function limits.adopt(run, step, wanted)
+  step.limits, step.granted = wanted, true
+  for _, limit in ipairs(wanted) do
+    local bucket = open(limit.bucket)
+    bucket.state.concurrency = bucket.state.concurrency or limit.concurrency
+    if limit.concurrency then hold(bucket, steps.ref(run, step), 'running') end
+  end
 end
 
 function limits.release(run, step)
@@ -241,6 +252,7 @@ end
 function limits.flush()
   for name, bucket in pairs(call.buckets) do
     local due = next_due(bucket)
+    migration.mirror_slots(bucket)
     lines.flush(bucket.line)
     timers.schedule('limit:' .. name, due)
     if not due then

@@ -13,7 +13,7 @@ end
 
 -- `kind` is one of the schema's events or a user's type. Returns the entry's position, from 1.
 function log.add(run, kind, step, payload, detail)
-  local head, entry = run.head, { kind, wall }
+  local entry = { kind, wall }
   if step or payload or detail then
     entry[3], entry[4] = step and step.n or false, step and step.attempt or false
     entry[5], entry[6] = step and steps.executor(step) or false, values.retain(run, payload) or false
@@ -21,6 +21,12 @@ function log.add(run, kind, step, payload, detail)
   end
   -- An attempt's first event is written when the worker next calls, and dated when it began.
   if kind == EVENT.executor_invoked then entry[2] = wall - (now - step.since) end
+  return log.append(run, entry)
+end
+
+-- Adds an entry whose values have been retained.
+function log.append(run, entry)
+  local head, kind = run.head, entry[1]
   entry = pack(entry)
   local position = count(head, 'events', 1)
   local field = #entry > LARGE_BYTES and 'e:' .. position

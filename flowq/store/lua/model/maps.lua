@@ -104,14 +104,16 @@ function effects.kinds.map(run, step, effect)
   maps.start(run, collector, step.sender and 'x:' .. steps.executor(step) or step.site)
 end
 
+function maps.count_failure(run, collector, position)
+  count(collector.map, 'failed', 1)
+  fifo.push(run, failures_of(collector), position)
+end
+
 function maps.record(run, collector, position, result)
   local map = collector.map
   series.put(run, 'gathered', collector, position, result)
   map.done = map.done + 1
-  if result.error then
-    count(map, 'failed', 1)
-    fifo.push(run, failures_of(collector), position)
-  end
+  if result.error then maps.count_failure(run, collector, position) end
   if run.spec.parent and (map.done == map.count or map.done % ceil(map.count / PROGRESS_REPORTS) == 0) then
     local detail = { mapper = steps.executor(map.item), count = map.count, done = map.done }
     log.tell_ancestors(run, EVENT.map_progress, collector, nil, detail)
@@ -127,7 +129,7 @@ function effects.kinds.result(run, step, effect)
   local collector = steps.get(run, step.collector)
   -- The collector's input has changed, so it is no longer the step that it was.
   if step.map_retry then
-    collector.name = mix(collector.name, step.name)
+    collector.name = mix(migration.as_hash(collector.name), step.name)
     if collector.calls then series.drop(run, 'calls', collector.n, collector.calls) end
     collector.calls = nil
   end

@@ -58,9 +58,13 @@ function queues.put_task(task)
   notify('foreign_queue', { key = task.list })
 end
 
-function queues.set_aside(text, reason)
+function queues.keep_rejected(text)
   deque.push_capped(key.rejected, text, 1000)
   timers.schedule('rejected:', now + REJECTED_KEPT_MS)
+end
+
+function queues.set_aside(text, reason)
+  queues.keep_rejected(text)
   notify('rejected', { why = reason, key = key.rejected })
 end
 

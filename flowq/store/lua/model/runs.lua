@@ -15,7 +15,9 @@ function runs.stored(id)
   if cells.damage then return nil, refuse('damaged', cells.damage) end
   if run.foreign and not run.dropped then return nil, runs.mark_damaged(id, 'the key ' .. run.name) end
   if not cells.format then return nil, refuse('no_run') end
-  if cells.format ~= SCHEMA.FORMAT then return nil, refuse('format', cells.format) end
+  if cells.format ~= SCHEMA.FORMAT and not migration.admits(run) then
+    return nil, refuse('format', cells.format)
+  end
   if not (pcall(track, id, run) and run.spec and run.head and run.head.status) then
     call.runs[id] = nil
     return nil, runs.mark_damaged(id, 'the head of ' .. run.name)

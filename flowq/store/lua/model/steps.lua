@@ -152,7 +152,7 @@ function steps.close(run, step)
   if run.head.alerting == step.n then run.head.alerting = nil end
 end
 
-local function leave_trail(step, position)
+function steps.leave_trail(step, position)
   local trail = step.trail or {}
   if #trail >= LONGEST_TRAIL then table.remove(trail, 1) end
   step.trail, trail[#trail + 1] = trail, position
@@ -164,7 +164,7 @@ function steps.announce(run, step)
   step.announced = step.attempt
   local detail = { worker = step.worker, sources = step.sources, role = step.role }
   if run.spec.record then history.record_input(run, step, detail) end
-  leave_trail(step, log.add(run, EVENT.executor_invoked, step, nil, detail))
+  steps.leave_trail(step, log.add(run, EVENT.executor_invoked, step, nil, detail))
 end
 
 -- Ends an attempt with no commit. `problem` is { type, message, traceback }. If the step
@@ -173,7 +173,7 @@ function steps.end_attempt(run, step, problem, closes)
   problem.executor, problem.step = steps.executor(step), step.n
   local detail = closes and history.describe(run, step, EMPTY) or {}
   detail.error = problem
-  leave_trail(step, log.add(run, EVENT.executor_failed, step, nil, detail))
+  steps.leave_trail(step, log.add(run, EVENT.executor_failed, step, nil, detail))
   step.attempt, step.error = step.attempt + 1, { type = problem.type, message = problem.message }
 end
 

@@ -33,6 +33,7 @@ local function indexes_for(query)
     if by_wait and zset.stored_size(by_wait) <= total then names = { by_wait } end
     for _, name in ipairs(names) do chosen[#chosen + 1] = name end
   end
+  migration.add_indexes(chosen, query)
   return chosen
 end
 
@@ -71,6 +72,7 @@ function ops.list(query)
     if newest_first(after, each) then
       local run, refusal = runs.stored(each.member)
       if not run and refusal.refused == 'no_run' then zset.set(each.index, each.member, false) end
+      if not run and refusal.refused == 'format' then run = migration.preview(each.member, query) end
       if run and not runs.is_gone(run) and is_wanted(run, query, statuses) then
         found[#found + 1] = runs.snapshot(run)
         if #found == query.most then return { found = found, now = now, last = each } end
