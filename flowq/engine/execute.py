@@ -56,6 +56,12 @@ async def execute(runtime: Runtime, ticket: Ticket) -> None:
         meters.limit_wait(workflow, executor)
     for _ in range(attempt.requests_made):
         meters.request(workflow, executor)
+    step = ticket.step
+    if step.role == "undo" and outcome in ("completed", "failed"):
+        meters.undo(workflow, executor, outcome)
+    if step.signal_name and b"timed_out" not in step.wait:
+        if attempt.has_declined or outcome == "completed":
+            meters.signal(workflow, executor, "set_aside" if attempt.has_declined else "taken")
 
 
 def _limit_for(limit: Limit, message: Any) -> dict[str, Any]:
@@ -70,7 +76,7 @@ def _limit_for(limit: Limit, message: Any) -> dict[str, Any]:
 
 
 class Attempt:
-    waits_for_limit = False
+    waits_for_limit = has_declined = False
     requests_made = 0
     _node: Node | None = None
     _policy: Policy | None = None
@@ -100,6 +106,7 @@ class Attempt:
             return "waiting"
         except Declined as why:
             await self._steps.decline(self.ticket, describe_error(why).message)
+            self.has_declined = True
             return "waiting"
         except BaseException as raised:
             is_collected = asyncio.current_task(self._runtime.loop) is not self._task

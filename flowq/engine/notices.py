@@ -64,6 +64,8 @@ def _report_halt(ending: Ending, meters: metrics.Metrics | None) -> None:
     meta = ending.meta
     if meters and ending.began is not None:
         meters.run_ended(meta.workflow, ending.status, ending.time - ending.began)
+        if ending.error and ending.error.type == "DeadlineExceeded":
+            meters.missed_deadline(meta.workflow)
     if trace := RunTrace.if_wanted(meta.trace, meta.run_id, ending.invocation):
         trace.halted(
             meta.workflow,
@@ -74,4 +76,5 @@ def _report_halt(ending: Ending, meters: metrics.Metrics | None) -> None:
             invoked=ending.invoked,
             session=ending.session,
             began=ending.began,
+            steering=ending.steering,
         )

@@ -346,9 +346,18 @@ class Ending(NamedTuple):
     invoked: float | None
     session: int
     began: float | None
+    steering: dict[str, Any]
+    """Those of its priority, tenant, deadline, having a key and being undone that apply."""
 
     @classmethod
     def read(cls, notice: Record) -> Self:
+        steering = {
+            "priority": notice.get(b"priority"),
+            "tenant": unescape(notice.get(b"tenant", b"")),
+            "deadline": seconds(notice, b"deadline"),
+            "keyed": notice.get(b"keyed"),
+            "undone": notice.get(b"undone"),
+        }
         return cls(
             Meta.read(notice[b"run"], notice),
             notice[b"status"].decode(),
@@ -358,4 +367,5 @@ class Ending(NamedTuple):
             seconds(notice, b"invoked"),
             notice.get(b"session", 0) + 1,
             seconds(notice, b"began"),
+            {name: value for name, value in steering.items() if value},
         )

@@ -113,6 +113,7 @@ RECORDS = {
         "record": "true to keep all history, false to keep none",
         "priority": "from -9 to 9",
         "tenant": "whose turn it shares in lines",
+        "deadline": "milliseconds from its creation",
         "key": "the workflow's exclusive key",
         "parent": "the run that started it",
         "forked": "the run and step that it was forked from",

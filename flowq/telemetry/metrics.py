@@ -45,6 +45,10 @@ class Metrics:
         self._limit_waits = counter("flowq.limit_waits", "{step}", "Steps held by a limit.")
         self._requests = counter("flowq.requests", "{request}", "Requests made to a person.")
         self._map_items = counter("flowq.map_items", "{item}", "Items handed to a map.")
+        self._signals = counter("flowq.signals", "{signal}", "Signals taken or set aside.")
+        self._undos = counter("flowq.undos", "{step}", "Undos that succeeded or failed for good.")
+        self._tasks = counter("flowq.tasks", "{task}", "Tasks sent by a TaskExecutor.")
+        self._deadlines = counter("flowq.missed_deadlines", "{run}", "Runs past their deadline.")
         self._run_duration = seconds("flowq.run.duration", "Submission to end.", _RUN_SECONDS)
         self._step_duration = seconds("flowq.step.duration", "One attempt.", _STEP_SECONDS)
         self._queue_wait = seconds("flowq.step.queue_wait", "Ready to started.", _STEP_SECONDS)
@@ -88,6 +92,20 @@ class Metrics:
 
     def request(self, workflow: str, executor: str) -> None:
         self._requests(1, {"workflow": workflow, "executor": executor})
+
+    def signal(self, workflow: str, executor: str, outcome: str) -> None:
+        """`outcome` is taken or set_aside."""
+        self._signals(1, {"workflow": workflow, "executor": executor, "outcome": outcome})
+
+    def undo(self, workflow: str, executor: str, outcome: str) -> None:
+        """`outcome` is completed or failed."""
+        self._undos(1, {"workflow": workflow, "executor": executor, "outcome": outcome})
+
+    def task_sent(self, workflow: str, executor: str) -> None:
+        self._tasks(1, {"workflow": workflow, "executor": executor})
+
+    def missed_deadline(self, workflow: str) -> None:
+        self._deadlines(1, {"workflow": workflow})
 
     def map_items(self, workflow: str, executor: str, count: int) -> None:
         self._map_items(count, {"workflow": workflow, "executor": executor})

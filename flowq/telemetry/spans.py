@@ -1,7 +1,7 @@
 """The spans of a run: their names, attributes, events and links."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -147,6 +147,7 @@ class RunTrace:
         invoked: float | None,
         session: int,
         began: float | None,
+        steering: Mapping[str, Any],
     ) -> None:
         """Emit the invocation's span and the session's, each if its start is given."""
         if not self.tracer or self.options.disable_workflow_run:
@@ -157,6 +158,7 @@ class RunTrace:
             "workflow.name": workflow,
             "session.id": self._run_id,
             "flowq.status": status,
+            **{f"flowq.{name}": value for name, value in steering.items()},
         }
         if origin.description:
             attributes["workflow.description"] = origin.description

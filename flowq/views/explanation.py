@@ -1,6 +1,7 @@
 """Says in plain words what a run is waiting for."""
 
 import shlex
+import time
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
@@ -98,7 +99,8 @@ async def explanation_of(store: Store, snapshot: Snapshot) -> Explanation:
     if snapshot.status != "completed":
         waits = await waits_of(store, snapshot, await store.reads.open_steps(run_id))
     notes = _notes(await store.reads.watch(run_id, fields=["signals", "misfits"]))
-    return Explanation(run_id, snapshot.status, _summary(snapshot), waits, [*notes])
+    options = () if snapshot.has_ended else _options(snapshot)
+    return Explanation(run_id, snapshot.status, _summary(snapshot), waits, [*options, *notes])
 
 
 async def waits_of(store: Store, snapshot: Snapshot, steps: list[Step]) -> list[Wait]:
@@ -130,6 +132,8 @@ def _summary(snapshot: Snapshot) -> str:
         snapshot.head,
         snapshot.error,
     )
+    if text(head, b"stopped") == "finished":
+        return f"{run} is finishing. It completes after its steps in flight."
     if not snapshot.stopped:
         return f"{run} {'has' if snapshot.status == 'completed' else 'is'} {snapshot.status}."
     reason = text(head, b"reason")
@@ -144,6 +148,19 @@ def _summary(snapshot: Snapshot) -> str:
         return f"{run} {why} ({rest})"
     is_undone = b"undone" in head and b"undo_error" not in head
     return f"{run} {why}" + " (It has been undone.)" * is_undone
+
+
+def _options(snapshot: Snapshot) -> Iterator[str]:
+    priority, tenant = snapshot.spec.get(b"priority"), text(snapshot.spec, b"tenant")
+    order = [
+        priority and f"has priority {priority}",
+        tenant and f"belongs to the tenant {unescape(tenant)!r}",
+    ]
+    if any(order):
+        yield f"It {', and '.join(filter(None, order))}."
+    if (deadline := seconds(snapshot.spec, b"deadline")) and not snapshot.stopped:
+        if (left := snapshot.created + deadline - time.time()) > 0:
+            yield f"Its deadline passes in {duration(left)}."
 
 
 def _notes(snapshot: Snapshot) -> Iterator[str]:

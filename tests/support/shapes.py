@@ -5,6 +5,7 @@ import random
 from typing import Any
 
 from flowq import FunctionExecutor, WorkflowBuilder, WorkflowContext
+from tests.support.fleet import eventually
 
 
 def echo(id, **options):
@@ -44,6 +45,15 @@ def outputs(run, timeout=30):
 def ran(run):
     """The executors whose steps committed, in order. The run must end."""
     return [event.executor_id for event in run.events() if event.type == "executor_completed"]
+
+
+def waits_for(run, kind):
+    """Wait until the run explains itself with a wait of that kind, and return that."""
+
+    def found():
+        return next((wait for wait in run.explain().waits if wait.kind == kind), None)
+
+    return eventually(found, what=lambda: str(run.explain()))
 
 
 def alone(function=None, **options):

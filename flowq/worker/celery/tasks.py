@@ -10,7 +10,7 @@ from celery import Task
 from celery.backends.base import DisabledBackend
 
 from flowq import settings
-from flowq.client.options import RunOptions
+from flowq.client.options import RunOptions, check_run_options
 from flowq.engine.dispatch import dispatch
 from flowq.engine.execute import execute
 from flowq.engine.runtime import Runtime, trace_of
@@ -81,7 +81,16 @@ def dispatch_task(task: Any) -> None:
         _run(dispatch, task)
 
 
-@app.task(name="flowq.submit", bind=True, shared=False, max_retries=None)
+class _SubmitTask(Task):
+    def apply_async(self, args: Any = None, kwargs: Any = None, **options: Any) -> Any:
+        """A `priority` is the run's. On this task, a higher one would only make it wait longer."""
+        if priority := options.pop("priority", None):
+            check_run_options({"priority": priority})
+            kwargs = {**kwargs, "options": {**kwargs.get("options", {}), "priority": priority}}
+        return super().apply_async(args, kwargs, **options)
+
+
+@app.task(name="flowq.submit", base=_SubmitTask, bind=True, shared=False, max_retries=None)
 def submit_task(
     task: Any,
     *result: Any,

@@ -27,6 +27,8 @@ function life.end_invocation(run, status)
     error = status == 'failed' and (head.undo_error or head.error) or nil,
     invocation = head.invocation, invoked = head.invoked, session = head.session,
     began = head.ended and (head.began or run.spec.created),
+    priority = run.spec.priority, tenant = run.spec.tenant, deadline = run.spec.deadline,
+    keyed = run.spec.key and true, undone = head.undone,
   }
   head.status, head.invoked = status, nil
   if call.caller.worker then return call.caller.observes and notify('ending', ending) end
@@ -56,7 +58,7 @@ function life.start(start)
   local spec = start.spec
   -- Runs that start in one call are listed in the order that they came.
   call.last_created = max(wall, (call.last_created or 0) + 0.001)
-  spec.created = call.last_created
+  spec.created, spec.deadline = call.last_created, start.deadline
   local run = runs.create(start.id, spec, { status = 'running', idle_timeout = start.idle_timeout })
   if start.inbox then run.head.waiters = { [start.inbox] = true } end
   for name, value in pairs(start.tags or EMPTY) do index.tag(run, name, value) end
