@@ -40,6 +40,7 @@ from flowq.graph.graph import WorkflowExecutor
 from flowq.graph.handlers import handler, response_handler, signal_handler
 from flowq.graph.options import Failed, Limit, Retry, TelemetryOptions
 from flowq.graph.resources import resource
+from flowq.graph.tasks import TaskExecutor
 from flowq.local import local
 from flowq.settings import configure
 from flowq.telemetry.setup import configure_telemetry
@@ -54,7 +55,7 @@ from flowq.workflow import Workflow, WorkflowBuilder
 __all__ = [  # noqa: RUF022 (grouped by use)
     # Defining
     "executor", "FunctionExecutor", "Executor", "handler", "response_handler", "signal_handler",
-    "WorkflowExecutor",
+    "WorkflowExecutor", "TaskExecutor",
     "WorkflowBuilder", "Case", "Default", "Workflow", "WorkflowViz",
     "Retry", "Limit", "Failed", "resource", "register_type",
     # In a handler

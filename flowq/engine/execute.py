@@ -14,12 +14,14 @@ from flowq.engine.handler_threads import NotBegun
 from flowq.engine.outbox import Outbox
 from flowq.engine.problems import describe_error, log_failure
 from flowq.engine.runtime import Runtime, changed, trace_of
+from flowq.engine.tasks import TaskStep
 from flowq.errors import RunCancelled, WorkflowChanged
 from flowq.graph.executors import Executor, Policy
 from flowq.graph.graph import Graph, WorkflowExecutor
 from flowq.graph.handlers import Handler
 from flowq.graph.nodes import Node
 from flowq.graph.options import Limit
+from flowq.graph.tasks import TaskExecutor
 from flowq.store.keys import with_key
 from flowq.store.packing import item
 from flowq.store.records import Error, Ticket
@@ -150,6 +152,8 @@ class Attempt:
         outbox = Outbox(graph, node, ticket, self._span)
         if isinstance(node.executor, WorkflowExecutor) and not is_undo:
             return await self._run_child(node.executor.workflow, given[0], outbox)
+        if isinstance(node.executor, TaskExecutor) and not is_undo:
+            return await self._run_task(node.executor, given[0], outbox)
         await self._handle(handler, policy, given, outbox)
         return "completed"
 
@@ -183,6 +187,19 @@ class Attempt:
         if outputs is None:
             await children.start(store, ticket, child, message, self._span)
             return "waiting"
+        return await self._pass_on(outputs, outbox)
+
+    async def _run_task(self, executor: TaskExecutor, message: Any, outbox: Outbox) -> str:
+        task, node = TaskStep(self._runtime, self.ticket, executor), outbox.node
+        results = await task.results()
+        if results is None:
+            await task.send(message)
+            return "waiting"
+        # As in a Celery chain, None goes on to the next, but it is no output.
+        is_nothing = results[0] is None and not (node.outlets or node.map)
+        return await self._pass_on([] if is_nothing else results, outbox)
+
+    async def _pass_on(self, outputs: list[Any], outbox: Outbox) -> str:
         for output in outputs:
             outbox.pass_on(output)
         self._stop(outbox)

@@ -21,6 +21,7 @@ from flowq.telemetry import metrics
 from flowq.telemetry.spans import RunTrace
 
 _ANNOUNCE_SECONDS = 0.005
+_CELERY_CALLS_AT_ONCE = 4
 
 
 RunDispatch = Callable[[Ticket, str, Sequence[str], Callable[[], None]], None]
@@ -50,6 +51,8 @@ class Runtime:
         """The attempts whose handlers are running."""
         self.threads = HandlerThreads(self.loop)
         self.update_locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self.celery_calls = asyncio.Semaphore(_CELERY_CALLS_AT_ONCE)
+        """For calls to the user's own Celery app, which opens connections for each thread."""
         self.is_closing = False
         self._is_announcement_due = False
         self.thread_scope: Callable[[], AbstractContextManager[object]] = nullcontext

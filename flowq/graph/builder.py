@@ -20,6 +20,7 @@ from flowq.graph.edges import (
 )
 from flowq.graph.executors import Executor, StandsForExecutor
 from flowq.graph.graph import Blueprint
+from flowq.graph.handlers import is_celery_task
 from flowq.graph.options import TelemetryOptions, check_name, check_record, checks_options
 from flowq.graph.rebinding import Opaque
 
@@ -113,6 +114,11 @@ class GraphBuilder(Opaque):
             executor = given
             if any(f"{cls.__module__}.{cls.__name__}" in _AGENTS for cls in type(given).__mro__):
                 executor = pkgutil.resolve_name("flowq.agents:AgentExecutor")(given)
+            if is_celery_task(given):
+                raise InvalidWorkflow(
+                    f"{brief(given)} is a Celery task, not an executor. Make it a node with "
+                    "TaskExecutor(task, id=...)."
+                )
             if not isinstance(executor, Executor):
                 raise InvalidWorkflow(
                     f"{brief(given)} is not an executor. Decorate a function with @executor, wrap "

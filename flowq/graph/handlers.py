@@ -52,6 +52,12 @@ class Handler:
     """The name of the signal, for a `@signal_handler`."""
 
 
+def is_celery_task(given: object) -> bool:
+    """True for a task, a signature or a canvas. It goes by names, so as not to import Celery."""
+    names = {f"{cls.__module__}.{cls.__name__}" for cls in given.__class__.__mro__}
+    return not names.isdisjoint({"celery.app.task.Task", "celery.canvas.Signature"})
+
+
 class Declaration:
     """A handler as it was written. Annotations are read at `build()`, when all names exist."""
 
@@ -65,6 +71,12 @@ class Declaration:
         is_method: bool,
         signal: str | None = None,
     ) -> None:
+        if is_celery_task(function):
+            raise InvalidWorkflow(
+                f"{brief(function)} is a Celery task, and calling it here would skip its queue, "
+                "its workers and its retries. Make it a node with TaskExecutor(task, id=...), or "
+                "wrap it in a def."
+            )
         if not callable(function):
             raise InvalidWorkflow(
                 f"{brief(function)} is not a function. To name an executor, write "

@@ -13,6 +13,7 @@ from flowq.graph.graph import Graph, WorkflowExecutor
 from flowq.graph.nodes import Node
 from flowq.graph.originals import is_from_a_library
 from flowq.graph.rebinding import fields_of
+from flowq.graph.tasks import TaskExecutor
 from flowq.values import codec
 
 _COMPARED_WHOLE = (type(None), bool, int, str, bytes, bytearray, ModuleType)
@@ -50,6 +51,7 @@ def _behaviour(node: Node) -> list[Any]:
         attributes and {name: codec.digest(each) for name, each in attributes.initial.items()},
         attributes and (attributes.shared, attributes.resources),
         isinstance(executor, WorkflowExecutor) and executor.workflow,
+        isinstance(executor, TaskExecutor) and repr(executor.task.signature),
     ]
 
 

@@ -12,6 +12,7 @@ from flowq.graph.iterables import as_list_type
 from flowq.graph.nodes import Node
 from flowq.graph.options import Failed
 from flowq.graph.originals import check_originals
+from flowq.graph.tasks import TaskExecutor
 from flowq.values import codec
 from flowq.values.hints import alternatives, union
 from flowq.values.types import describe, element_type, may_match
@@ -137,6 +138,11 @@ def _check_on_failure(graph: Graph, node: Node, degree: int) -> None:
     if degree or node is graph.start_node:
         raise InvalidWorkflow(
             f"The on_failure executor {node.id!r} has edges. Give it an executor of its own."
+        )
+    if isinstance(node.executor, TaskExecutor):
+        raise InvalidWorkflow(
+            f"The on_failure executor {node.id!r} is a TaskExecutor, but Celery cannot carry a "
+            "flowq.Failed. Write an @executor that sends the task."
         )
     if not may_match(Failed, node.accepts) or isinstance(node.executor, WorkflowExecutor):
         raise InvalidWorkflow(

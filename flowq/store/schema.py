@@ -43,7 +43,7 @@ FLEET_KEYS = {
     "waiting:": "line, per bucket: the steps that wait for it",
     "exclusive": "hash: a workflow's key -> the run that holds it",
     "next:": "list, per workflow's key: the runs that wait for it",
-    "tasks:": "hash, per workflow: step -> the user's Celery task that it waits for",
+    "tasks:": "hash, per workflow's node: step -> the user's Celery task that it waits for",
     "value:": "hash, per stored value: its chunks, and how many runs use it",
     "staged": "zset: values being uploaded, by when they count as abandoned",
     "plans": "hash: digest -> what the scripts need to know of a workflow",

@@ -160,10 +160,6 @@ class Steps:
         self._checked(ticket, reply, "start a child of")
         ticket.settled = True
 
-    async def await_task(self, ticket: Ticket, task: Mapping[str, Any]) -> None:
-        if not await self._end_lease(ticket, "await_task", task=task):
-            raise LeaseLost(ticket)
-
     async def begin(self, ticket: Ticket, limits: Sequence[Mapping[str, Any]], undo: bool) -> bool:
         """Each limit has its `bucket`, and `concurrency`, or `count` starts per `window` ms."""
         request = {"lease": ticket.lease, "limits": limits or None, "undo": undo}

@@ -17,6 +17,7 @@ from flowq.store.packing import Record
 from flowq.store.reads import Reads
 from flowq.store.runs import Runs
 from flowq.store.steps import Steps
+from flowq.store.tasks import Tasks
 
 _shared: dict[asyncio.AbstractEventLoop, "Store"] = {}
 # A forked child must neither use its parent's sockets nor close them.
@@ -38,6 +39,7 @@ class Store:
         self.migration = Migration(self.link)
         self.runs = Runs(self.link, self.migration)
         self.reads = Reads(self.link, self.migration)
+        self.tasks = Tasks(self.link)
         self.fleet = Fleet(self.link)
         self.inbox = Inbox(self.link, inbox)
         self._closer: AsyncGenerator[None, None] | None = None

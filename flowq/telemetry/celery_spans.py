@@ -34,6 +34,13 @@ def around_step(trace_id: int) -> trace.Span | None:
     return span if span.is_recording() and span.get_span_context().trace_id == trace_id else None
 
 
+def current_headers() -> dict[str, str]:
+    """The headers that put a task's span under the current one."""
+    headers: dict[str, str] = {}
+    harmless(propagate.inject)(headers)
+    return headers
+
+
 @functools.cache
 def instrument() -> None:
     from celery import signals

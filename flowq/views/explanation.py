@@ -228,10 +228,9 @@ class _Reading:
             case "signal":
                 return "signal", f"has waited {age} for the signal {step.signal_name!r}.{expiry}"
             case "task":
-                return (
-                    "task",
-                    f"has waited {age} for the Celery task {text(step.fields[b'task'], b'id')}.",
-                )
+                task = step.fields[b"task"]
+                revoked = " It has been revoked, and has yet to end." * (b"revoked" in task)
+                return "task", f"has waited {age} for the Celery task {text(task, b'id')}.{revoked}"
             case "map":
                 return "map", "waits for a map: {:,} of {:,} items are done.".format(*step.progress)
             case "lane":

@@ -19,6 +19,7 @@ from flowq.worker.heartbeat import Heartbeat
 from flowq.worker.intake import Deliver, Intake
 from flowq.worker.runtime import TaskHooks, end_on_failure, start_runtime
 from flowq.worker.standby import Standby
+from flowq.worker.task_poller import TaskPoller
 
 logger = logging.getLogger("flowq.worker")
 
@@ -72,6 +73,10 @@ class StepLoop:
         self._beating = asyncio.create_task(self._heartbeat.run())
         metrics.observe_queues(lambda: blocking(_read_queues(self.runtime.side_store)))
         end_on_failure(self._beating, "heartbeat")
+        graphs = self.runtime.catalog.workflows.values()
+        poller = TaskPoller(self.runtime.side_store, self.worker_id, graphs)
+        self._polling = asyncio.create_task(poller.run())
+        end_on_failure(self._polling, "poller of Celery tasks")
 
     def serve(self, queues: list[str]) -> None:
         self._beating.get_loop().call_soon_threadsafe(self._heartbeat.serve, queues)
@@ -94,6 +99,7 @@ class StepLoop:
 
     async def _hand_back(self) -> None:
         self._beating.cancel()
+        self._polling.cancel()
         try:
             async with asyncio.timeout(_LEAVE_SECONDS):
                 await self.runtime.side_store.fleet.tick(
