@@ -134,7 +134,7 @@ def error_of(app: Any, id: str) -> BaseException:
     error = record["result"]
     error = error if isinstance(error, BaseException) else RuntimeError(error)
     error.add_note(f"\nIn the Celery task {id}:\n{record.get('traceback') or record['status']}")
-    return error  # type: ignore[no-any-return]
+    return error
 
 
 def held(app: Any, ids: Collection[str]) -> dict[str, str]:

@@ -60,7 +60,7 @@ class TaskExecutor(Executor):
         self.output = output
         self._input = input
         super().__init__(self._default_id() if id is None else id, **options)
-        if self.task.signature.subtask_type in ("chunks", "xmap", "xstarmap"):
+        if self.task.signature.task in ("celery.chunks", "celery.map", "celery.starmap"):
             raise InvalidWorkflow(
                 f"TaskExecutor {self.id!r} got a canvas that has its own list of arguments, and "
                 "so takes no message. Make the task the mapper of add_map_edges instead."

@@ -38,7 +38,7 @@ def nothing(_):
     pass
 
 
-@app.task(name="charge", bind=True, autoretry_for=[TimeoutError], default_retry_delay=0)
+@app.task(name="charge", bind=True, autoretry_for=[TimeoutError], default_retry_delay=1)
 def charge(task, order):
     """The order's first word says how it behaves."""
     about = [task.request.id, task.request.flowq_idempotency_key, task.request.get("traceparent")]
@@ -72,9 +72,10 @@ def worker(folder, queue="shop"):
     command += ["-P", "threads", "-c", "4", "-l", "info", "--without-mingle", "--without-gossip"]
     path = folder / f"shop-{queue}.log"
     with path.open("w") as log:
-        with subprocess.Popen(command, cwd=ROOT, stdout=log, stderr=log) as process:
-            try:
-                eventually(lambda: " ready." in path.read_text(), 60, path.read_text)
-                yield
-            finally:
-                process.kill()
+        process = subprocess.Popen(command, cwd=ROOT, stdout=log, stderr=log)
+    try:
+        eventually(lambda: " ready." in path.read_text(), 60, path.read_text)
+        yield
+    finally:
+        process.kill()
+        process.wait()

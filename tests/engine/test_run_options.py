@@ -72,7 +72,9 @@ def test_a_run_is_found_by_its_tags_its_tenant_and_what_a_step_has_tagged(worker
     assert child.id.startswith(f"{run.id}/~")
 
 
-hurried = WorkflowBuilder(name="hurried", start_executor=FunctionExecutor(note), deadline=0.2).build()
+hurried = WorkflowBuilder(
+    name="hurried", start_executor=FunctionExecutor(note), deadline=0.2
+).build()
 
 
 def test_a_deadline_fails_the_run_and_resume_goes_on_without_it(workers, listing):

@@ -24,12 +24,16 @@ from tests.support.shapes import echo, outputs, waits_for
 @pytest.fixture(scope="module")
 def workers():
     """The shop's second worker never has a task, but hears every revocation."""
-    with short_folder() as folder, shop.broker(folder) as broker:
-        with Fleet(folder, [__name__], lease_seconds=2) as fleet:
-            fleet.start_worker()
-            fleet.shop = broker.client
-            with shop.worker(folder), shop.worker(folder, "idle"):
-                yield fleet
+    with (
+        short_folder() as folder,
+        shop.broker(folder) as broker,
+        Fleet(folder, [__name__], lease_seconds=2) as fleet,
+        shop.worker(folder),
+        shop.worker(folder, "idle"),
+    ):
+        fleet.start_worker()
+        fleet.shop = broker.client
+        yield fleet
 
 
 @dataclass

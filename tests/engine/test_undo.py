@@ -289,7 +289,9 @@ def test_an_undo_that_does_not_take_its_steps_message_is_refused():
     def refund(amount: int) -> None: ...
 
     with pytest.raises(flowq.InvalidWorkflow, match=r"undo of 'pay'.*takes int.*Declare it as str"):
-        WorkflowBuilder(start_executor=FunctionExecutor(str.upper, "pay", input=str, undo=refund)).build()
+        WorkflowBuilder(
+            start_executor=FunctionExecutor(str.upper, "pay", input=str, undo=refund)
+        ).build()
 
 
 def test_undoing_works_under_prefork(fleet):
