@@ -40,6 +40,9 @@ CASES = [
     Case("scale", "history", "scale:history", 240),
     Case("scale", "map", "scale:big_map", 240),
     Case("scale", "paused", "scale:paused", 240),
+    Case("steering", "fairness", "steering:fairness", 300),
+    Case("steering", "tenants", "steering:tenants", 240),
+    Case("steering", "tasks", "steering:tasks", 240),
     Case("capacity", "redis", "capacity:redis"),
 ]
 GROUPS = list(dict.fromkeys(case.group for case in CASES))
