@@ -301,3 +301,18 @@ async def cannot_listen(_: None, ctx: WorkflowContext) -> None:
 def test_a_wait_with_no_response_handler_fails_its_step_with_advice(workers):
     with pytest.raises(flowq.RunFailed, match="no @response_handler for a wait"):
         cannot_listen.submit(None).result(30)
+
+
+def signal_and_finish():
+    shipped, run = ship(workflow=nested), opened("with a timer")
+    shipped.signal("delivered", Receipt("ann"))
+    run.signal("add", 5)
+    run.signal("finish")
+    return outputs(shipped) + outputs(ended(run))
+
+
+def test_signals_work_under_prefork_and_inside_local(fleet):
+    fleet.start_worker("-P", "prefork", "-c", "2")
+    assert signal_and_finish() == ["ann", 5]
+    with flowq.local():
+        assert signal_and_finish() == ["ann", 5]

@@ -49,6 +49,10 @@ def node(task, id, **options):
     return WorkflowBuilder(start_executor=TaskExecutor(task, id, **options)).build()
 
 
+def id_of_task(run):
+    return waits_for(run, "task").text.split()[-1].removesuffix(".")
+
+
 def new(kind):
     return f"{kind}-{uuid4().hex}"
 
@@ -149,7 +153,7 @@ delayed = node(charge.s().set(countdown=2), "delayed", limit=Limit("card", concu
 
 def test_cancelling_revokes_the_task_and_resuming_sends_another(workers):
     run = delayed.submit(order := new("plain"))
-    id = waits_for(run, "task").text.split()[-1].removesuffix(".")
+    id = id_of_task(run)
     behind = delayed.submit(new("plain"))
     waits_for(behind, "limit")
     behind.cancel()
@@ -160,6 +164,30 @@ def test_cancelling_revokes_the_task_and_resuming_sends_another(workers):
     run.resume()
     assert outputs(run) == [{"order": order}]
     assert [call[0] for call in probe.marks(order)] == [f"{id.removesuffix('.1')}.2"]
+
+
+gated = node(charge, "gated", limit=Limit("gated", concurrency=1))
+unserved = node(add.s().set(queue="unserved"), "unserved")
+
+
+def test_a_task_that_ends_while_its_run_is_stopped_is_not_sent_again(workers):
+    run = gated.submit(order := new("slow"))
+    eventually(lambda: probe.marks(order))
+    run.cancel()
+    probe.open_gate(order)
+    assert outputs(gated.submit(other := new("plain"))) == [{"order": other}]
+    run.resume()
+    assert outputs(run) == [{"order": order}]
+    assert len(probe.marks(order)) == 1
+
+
+def test_the_task_of_a_deleted_run_is_revoked_and_then_forgotten(workers):
+    run = unserved.submit(1)
+    id = id_of_task(run)
+    run.cancel()
+    run.delete()
+    eventually(lambda: b"REVOKED" in (workers.shop.get(f"celery-task-meta-{id}") or b""))
+    eventually(lambda: not workers.redis.client.keys("*:tasks:unserved*"))
 
 
 @executor
@@ -235,6 +263,15 @@ def test_under_prefork_the_task_is_in_the_runs_trace_and_is_counted(workers):
 def test_a_task_of_flowqs_own_app_works_inside_local():
     with flowq.local():
         assert outputs(node(triple, "local").submit(2)) == [6]
+
+
+def test_a_backend_other_than_redis_is_read_too(tmp_path):
+    app = Celery(set_as_current=False, broker="memory://", backend=f"file://{tmp_path}")
+    workflow = node(app.signature("elsewhere"), "on files")
+    with flowq.local():
+        run = workflow.submit(1)
+        app.backend.mark_as_done(id_of_task(run), "done")
+        assert outputs(run) == ["done"]
 
 
 @flowq.app.task(shared=False)

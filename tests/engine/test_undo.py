@@ -14,6 +14,7 @@ from flowq import (
     WorkflowExecutor,
     executor,
 )
+from flowq.store.keys import Keys
 from tests.support import probe
 from tests.support.fleet import eventually
 from tests.support.shapes import echo, outputs, waits_for
@@ -190,6 +191,16 @@ def test_cleaning_up_waits_for_a_def_handler_that_is_past_its_timeout(order):
     order.set("release charge")
     assert "beside" not in error_of(run).message
     assert order.ledger()[2:] == ["charge ended", *UNDONE[1:], "alert StepTimeout"]
+
+
+def test_that_wait_is_bounded_and_the_error_says_when_it_ran_out(workers, order):
+    run, client, keys = submit(overdue, order, "hold charge"), workers.redis.client, Keys("")
+    eventually(lambda: client.zscore(keys("alarms", run.id), "stragglers"))
+    client.zadd(keys("alarms", run.id), {"stragglers": 0})  # As if its time had passed.
+    client.zadd(keys("timers"), {f"run:{run.id}": 0})
+    assert "began beside a handler that was past its timeout" in error_of(run).message
+    assert order.ledger()[2:] == [*UNDONE[1:], "alert StepTimeout"]
+    order.set("release charge")
 
 
 payment = chain_of("payment", charge, effect("receipt"))

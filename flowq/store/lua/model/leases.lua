@@ -58,6 +58,14 @@ function leases.finish(step)
   step.worker, step.token, step.lost = nil, nil, nil
 end
 
+-- As `check`, but if the run has stopped meanwhile, the lease ends and nothing is returned.
+function leases.check_may_run(lease)
+  local run, step = leases.check(lease)
+  if not run or steps.may_run(run, step) then return run, step end
+  leases.finish(step)
+  steps.ready(run, step)
+end
+
 -- Counts a loss, and says whether that was one too many.
 local function charge(record, outcome)
   if outcome == 'returned' then return false end

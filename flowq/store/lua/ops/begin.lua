@@ -3,13 +3,8 @@
 -- Replies true if so. Otherwise the lease has ended.
 
 function ops.begin(request)
-  local run, step = leases.check(request.lease)
+  local run, step = leases.check_may_run(request.lease)
   if not run then return false end
-  if not steps.may_run(run, step) then
-    leases.finish(step)
-    steps.ready(run, step)
-    return false
-  end
   if request.limits and not limits.acquire(run, step, request.limits) then return false end
   if request.undo then undo.note_begun(run, step) end
   return true

@@ -3,13 +3,8 @@
 -- Replies true if so. Otherwise the lease has ended.
 
 function ops.note_task(request)
-  local run, step = leases.check(request.lease)
+  local run, step = leases.check_may_run(request.lease)
   if not run then return false end
-  if not steps.may_run(run, step) then
-    leases.finish(step)
-    steps.ready(run, step)
-    return false
-  end
   steps.announce(run, step)
   tasks.note(run, step, request.task)
   return true
