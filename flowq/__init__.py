@@ -1,89 +1,33 @@
-"""Typed workflow graphs that run on Celery workers over Redis and read as one trace."""
+"""Typed workflow graphs that run on Celery workers over Redis and read as one trace.
 
+`flowq/api.py` lists what there is. It is loaded on first use, so the command line starts quickly.
+"""
+
+from importlib import import_module
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
-from flowq.client.async_run import AsyncRun, AsyncTurn
-from flowq.client.results import WorkflowRunResult
-from flowq.client.run import Run, Turn
-from flowq.client.search import requests, runs
-from flowq.engine.context import SyncWorkflowContext, WorkflowContext
-from flowq.errors import (
-    Conflict,
-    DeadlineExceeded,
-    FlowqError,
-    InvalidInput,
-    InvalidWorkflow,
-    JoinStalled,
-    LogRewound,
-    NewerFormat,
-    NotFound,
-    RequestTimedOut,
-    ResultTimeout,
-    RetryAfter,
-    RunCancelled,
-    RunDamaged,
-    RunFailed,
-    StateConflict,
-    StepTimeout,
-    TooManyFailures,
-    TooManyIterations,
-    Unavailable,
-    UndoFailed,
-    UnreadableValue,
-    UnsupportedValue,
-    WorkerLost,
-    WorkflowChanged,
-)
-from flowq.graph.edges import Case, Default
-from flowq.graph.executors import Executor, FunctionExecutor, executor
-from flowq.graph.graph import WorkflowExecutor
-from flowq.graph.handlers import handler, response_handler, signal_handler
-from flowq.graph.options import Failed, Limit, Retry, TelemetryOptions
-from flowq.graph.resources import resource
-from flowq.graph.tasks import TaskExecutor
-from flowq.local import local
-from flowq.settings import configure
-from flowq.telemetry.setup import configure_telemetry
-from flowq.values.codec import register_type
-from flowq.views.drawing.viz import WorkflowViz
-from flowq.views.events import WorkflowEvent, WorkflowRunState
-from flowq.views.explanation import Explanation
-from flowq.views.steps import NotKept, StepRecord
-from flowq.workflow import Workflow, WorkflowBuilder
-
-# fmt: off
-__all__ = [  # noqa: RUF022 (grouped by use)
-    # Defining
-    "executor", "FunctionExecutor", "Executor", "handler", "response_handler", "signal_handler",
-    "WorkflowExecutor", "TaskExecutor",
-    "WorkflowBuilder", "Case", "Default", "Workflow", "WorkflowViz",
-    "Retry", "Limit", "Failed", "resource", "register_type",
-    # In a handler
-    "WorkflowContext", "SyncWorkflowContext", "RetryAfter",
-    # Running
-    "Run", "AsyncRun", "Turn", "AsyncTurn", "runs", "requests", "StepRecord", "NotKept",
-    "WorkflowRunResult", "WorkflowRunState", "WorkflowEvent", "Explanation",
-    # Setting up
-    "app", "local", "configure", "configure_telemetry", "TelemetryOptions",
-    # Refusals
-    "FlowqError", "NotFound", "Conflict", "InvalidInput", "Unavailable",
-    "InvalidWorkflow", "UnsupportedValue", "UnreadableValue", "NewerFormat", "ResultTimeout",
-    "RunDamaged", "LogRewound",
-    # How a run stops
-    "RunCancelled", "RunFailed", "JoinStalled", "StateConflict", "WorkflowChanged",
-    "TooManyIterations", "RequestTimedOut", "WorkerLost", "StepTimeout",
-    "TooManyFailures", "DeadlineExceeded", "UndoFailed",
-]
-# fmt: on
+# Imported now, because a later import of the module of this name would hide the function.
+from flowq.local import local as local
 
 if TYPE_CHECKING:
-    from flowq.worker.celery import app
+    from flowq.api import *  # noqa: F403
+    from flowq.worker.celery import app as app
 else:
 
     def __getattr__(name: str) -> Any:
         # A program that only submits runs need not load Celery.
         if name == "app":
-            from flowq.worker.celery import app
+            return import_module("flowq.worker.celery").app
+        if name == "__all__":
+            return [*import_module("flowq.api").__all__, "app"]
+        # Python also asks here for a submodule, before it imports that.
+        if name.isidentifier() and not name.startswith("_") and not find_spec(f"flowq.{name}"):
+            api = import_module("flowq.api")
+            globals().update({each: getattr(api, each) for each in api.__all__})
+        if name not in globals():
+            raise AttributeError(f"module 'flowq' has no attribute {name!r}")
+        return globals()[name]
 
-            return app
-        raise AttributeError(f"module 'flowq' has no attribute {name!r}")
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__getattr__("__all__")})

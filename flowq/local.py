@@ -12,7 +12,6 @@ from pathlib import Path
 
 from flowq import settings
 from flowq.errors import Unavailable
-from flowq.graph import catalog
 
 _START_SECONDS = 10
 
@@ -70,6 +69,8 @@ def local() -> Iterator[None]:
 
     The worker is a real one, and serves every queue and workflow. Runs end with the block.
     """
+    from flowq.graph import catalog
+
     outer = settings.current()
     if outer.private:
         yield

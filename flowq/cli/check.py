@@ -5,8 +5,9 @@ from collections import defaultdict
 import click
 
 from flowq.cli.exits import Exit
-from flowq.cli.listing import workflow_name, workflow_option
+from flowq.cli.listing import workflow_name
 from flowq.cli.lookup import load_catalog, read
+from flowq.cli.options import workflow_option
 from flowq.cli.terminal import count, json_option, say, say_json
 from flowq.views.deploy_check import check_deploy
 from flowq.views.documents import check_document
@@ -29,6 +30,8 @@ def check(workflow: str | None, stopped: bool, as_json: bool) -> Exit:
     read(check_has_had_runs, workflow)
     found = read(check_deploy, catalog.workflows, workflow, stopped)
     stranded, runs = found.stranded, count(found.checked, "run")
+    for text in [] if as_json else found.warnings:
+        say(("Warning: ", "yellow"), text)
     if as_json:
         say_json(check_document(found))
     elif stranded:

@@ -65,7 +65,7 @@ def _print_fleet(survey: Survey) -> None:
     if survey.workers:
         say()
         table(
-            ["WORKER", "STATE", "STEPS", "QUEUES", "WORKFLOWS"],
+            ["WORKER", "STATE", "HOLDS", "QUEUES", "WORKFLOWS"],
             [
                 [
                     worker.id,

@@ -1,20 +1,23 @@
-"""Finds the runs and workflows that the user names."""
+"""Finds the runs and workflows that the user names.
+
+What only commands with the user's code need is imported on demand, so the others start quickly.
+"""
 
 import sys
 from collections.abc import Awaitable, Callable
 from contextlib import redirect_stdout
-from typing import Concatenate, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Concatenate, ParamSpec, TypeVar
 
-from flowq.client.async_run import AsyncRun
 from flowq.errors import NotFound
-from flowq.graph.catalog import Catalog
 from flowq.store import Store
 from flowq.store.records import Snapshot
 from flowq.threads import blocking
 from flowq.views import lookup
 from flowq.views.lookup import suggestion
-from flowq.worker.discovery import configured_modules, import_workflows
-from flowq.workflow import Workflow
+
+if TYPE_CHECKING:
+    from flowq.graph.catalog import Catalog
+    from flowq.workflow import Workflow
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -31,8 +34,11 @@ def read(
     return blocking(call())
 
 
-def load_catalog() -> Catalog:
+def load_catalog() -> "Catalog":
     """What a worker started in this directory would serve."""
+    from flowq.graph.catalog import Catalog
+    from flowq.worker.discovery import configured_modules, import_workflows
+
     modules = configured_modules()
     if not modules:
         raise NotFound(
@@ -43,8 +49,19 @@ def load_catalog() -> Catalog:
         return Catalog(import_workflows(modules))
 
 
-def find_workflow(name: str, version: int | None) -> Workflow:
+def load_any_code() -> None:
+    """With the user's classes a misfit is refused at once. Without them, a worker checks it."""
+    from flowq.worker.discovery import configured_modules
+
+    if configured_modules():
+        load_catalog()
+
+
+def find_workflow(name: str, version: int | None) -> "Workflow":
     """By default, its highest version."""
+    from flowq.worker.discovery import configured_modules
+    from flowq.workflow import Workflow
+
     workflows = load_catalog().workflows
     versions = sorted(number for each, number in workflows if each == name)
     if not versions:
@@ -61,4 +78,4 @@ def find_workflow(name: str, version: int | None) -> Workflow:
 
 
 def find_run(run_id: str) -> Snapshot:
-    return read(lookup.find_run, AsyncRun(run_id).id)
+    return read(lookup.find_run, run_id)

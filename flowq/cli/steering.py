@@ -1,91 +1,47 @@
-"""`flowq respond`, `flowq cancel` and `flowq resume`."""
+"""`flowq cancel`, `resume` and `delete`, which take many runs, and `flowq release`."""
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncIterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 import click
 
 from flowq.cli.exits import Exit, exit_for
-from flowq.cli.listing import print_runs, status_option, workflow_option
-from flowq.cli.lookup import find_run, load_catalog, read
+from flowq.cli.listing import print_runs, workflow_name
+from flowq.cli.lookup import find_run, read
+from flowq.cli.options import Decorator, by_option, filter_options, is_narrowed, together
 from flowq.cli.terminal import count, json_option, say, say_json
-from flowq.cli.values import TAKES_JSON, read_json
 from flowq.client import bulk
-from flowq.client.async_run import AsyncRun
-from flowq.client.bulk import Action
-from flowq.client.run import Run
-from flowq.errors import InvalidInput, NotFound
+from flowq.errors import InvalidInput, RunDamaged
 from flowq.threads import blocking
-from flowq.values.json import from_json
-from flowq.values.types import describe, is_loaded
-from flowq.views.events import WorkflowEvent
-from flowq.views.listing import LIVE, STOPPED, RunQuery, RunSummary
-from flowq.views.lookup import check_has_had_runs, suggestion
+from flowq.views.listing import RunQuery, RunSummary
+from flowq.views.lookup import check_has_had_runs
 
 _PREVIEW = 10
 
 
-@click.command(context_settings=TAKES_JSON)
-@click.argument("run_id", metavar="RUN")
-@click.argument("request_id", metavar="REQUEST")
-@click.argument("answer")
-@json_option
-def respond(run_id: str, request_id: str, answer: str, as_json: bool) -> None:
-    """Answer a request that a run waits for.
-
-    ANSWER is JSON, @FILE, or - for standard input. `flowq show RUN` lists the requests.
-    """
-    data = read_json(answer)
-    find_run(run_id)
-    request = _find_request(run_id, request_id)
-    if not is_loaded(request.response_type):
-        load_catalog()
-    if not is_loaded(wanted := request.response_type):
-        raise NotFound(
-            f"The answer must be a {describe(wanted)}, which the code here does not define. Add "
-            "its module to FLOWQ_IMPORTS."
-        )
-    Run(run_id).respond(request_id, from_json(data, wanted, "answer"))
-    if as_json:
-        say_json({"id": run_id, "answered": request_id})
-    else:
-        say(f"Answered request {request_id!r} of run {run_id!r}.")
-
-
-def _find_request(run_id: str, request_id: str) -> WorkflowEvent:
-    try:
-        return blocking(AsyncRun(run_id)._request(request_id))
-    except NotFound:
-        pending = [request.request_id for request in Run(run_id).pending_requests()]
-        hint = suggestion(request_id, pending) or " It has none pending."
-        raise NotFound(f"Run {run_id!r} has no request {request_id!r}.{hint}") from None
-
-
-def _takes_runs_or_a_filter(statuses: Sequence[str]) -> Callable[[Any], Any]:
-    def decorate(command: Any) -> Any:
-        for add in (
-            json_option,
-            click.option("-y", "--yes", is_flag=True, help="With a filter, do not ask first."),
-            status_option(statuses),
-            workflow_option,
-            click.argument("run_ids", metavar="[RUN]...", nargs=-1),
-        ):
-            command = add(command)
-        return command
-
-    return decorate
+def _takes_runs_or_a_filter(action: bulk.Action) -> Decorator:
+    return together(
+        click.argument("run_ids", metavar="[RUN]...", nargs=-1),
+        filter_options(action.statuses),
+        click.option("-y", "--yes", is_flag=True, help="With a filter, do not ask first."),
+        json_option,
+    )
 
 
 @click.command()
-@_takes_runs_or_a_filter(LIVE)
+@_takes_runs_or_a_filter(bulk.CANCEL)
+@click.option("--reason", help="Why, for their explanations.")
+@by_option
 def cancel(**selection: Any) -> Exit:
-    """Stop runs, by id or by a filter. They can be resumed."""
+    """Stop runs and undo them, by id or by a filter."""
     return _steer(bulk.CANCEL, **selection)
 
 
 @click.command()
-@_takes_runs_or_a_filter(STOPPED)
+@_takes_runs_or_a_filter(bulk.RESUME)
+@by_option
 def resume(**selection: Any) -> Exit:
     """Continue failed or cancelled runs, by id or by a filter.
 
@@ -94,29 +50,43 @@ def resume(**selection: Any) -> Exit:
     return _steer(bulk.RESUME, **selection)
 
 
+@click.command()
+@_takes_runs_or_a_filter(bulk.DELETE)
+def delete(**selection: Any) -> Exit:
+    """Remove ended runs with their children and history, by id or by a filter.
+
+    Their forks stay.
+    """
+    return _steer(bulk.DELETE, **selection)
+
+
 def _steer(
-    action: Action,
+    action: bulk.Action,
     run_ids: Sequence[str],
-    workflow: str | None,
-    statuses: Sequence[str],
     yes: bool,
     as_json: bool,
+    by: str | None = None,
+    reason: str | None = None,
+    **filters: Any,
 ) -> Exit:
-    if bool(run_ids) == (workflow is not None or bool(statuses)):
+    query = RunQuery(**filters)
+    if bool(run_ids) == is_narrowed(query):
         raise InvalidInput(
-            f"Name the runs to {action.verb} either by id, or by --workflow and --status."
+            f"Name the runs to {action.verb} either by id, or by a filter such as --workflow, "
+            "--status or --tag."
         )
     for run_id in run_ids:
-        find_run(run_id)
+        with suppress(RunDamaged):  # It can still be deleted.
+            find_run(run_id)
     if not run_ids:
-        read(check_has_had_runs, workflow)
-        chosen = blocking(bulk.chosen(action, RunQuery(workflow, statuses)))
+        read(check_has_had_runs, query.workflow)
+        chosen = blocking(bulk.chosen(action, query))
         if chosen and not yes:
             _confirm(action.verb, chosen)
         run_ids = [run.id for run in chosen]
 
-    refusals = blocking(_refusals(action, run_ids))
-    done = [run_id for run_id in run_ids if run_id not in refusals]
+    refusals = blocking(_refusals(bulk.steer(action, run_ids, by=by, reason=reason)))
+    done = [run_id for run_id in dict.fromkeys(run_ids) if run_id not in refusals]
     for refusal in refusals.values():
         say(f"flowq: {refusal}", err=True)
     if as_json:
@@ -135,5 +105,27 @@ def _confirm(verb: str, chosen: list[RunSummary]) -> None:
     click.confirm(f"{verb.capitalize()} {runs}?", abort=True)
 
 
-async def _refusals(action: Action, run_ids: Sequence[str]) -> dict[str, bulk.Refusal]:
-    return {run_id: why async for run_id, why in bulk.steer(action, run_ids) if why}
+async def _refusals(
+    outcomes: AsyncIterator[tuple[str, bulk.Refusal | None]],
+) -> dict[str, bulk.Refusal]:
+    return {run_id: why async for run_id, why in outcomes if why}
+
+
+@click.command()
+@click.argument("workflow")
+@click.option("--version", type=int, help="Only this version's. Default: every version's.")
+@json_option
+def release(workflow: str, version: int | None, as_json: bool) -> None:
+    """After a rollback, let the live workers take the runs of newer code.
+
+    Those runs then skip any step that only the newer code has.
+    """
+    read(check_has_had_runs, workflow)
+    released = read(bulk.release, workflow, version)
+    if as_json:
+        say_json({"released": [each._asdict() for each in released]})
+        return
+    for each in released:
+        say(f"Released the shape {each.shape} of {workflow_name(workflow, each.version)}.")
+    if not released:
+        say(f"No run of {workflow!r} waits for a shape that is gone.")

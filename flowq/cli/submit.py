@@ -1,40 +1,36 @@
-"""`flowq submit`."""
+"""`flowq submit` and `flowq fork`, which start runs."""
 
 from typing import Any
 
 import click
 
 from flowq.cli.exits import Exit
-from flowq.cli.lookup import find_workflow
-from flowq.cli.terminal import json_option, say, say_json, say_lines
-from flowq.cli.values import TAKES_JSON, as_text, read_json
+from flowq.cli.lookup import find_run, find_workflow, load_any_code
+from flowq.cli.options import duration_option, given_only, run_options
+from flowq.cli.outcome import report, waiting_options
+from flowq.cli.values import TAKES_JSON, read_json, read_untyped_json
 from flowq.client.run import Run
-from flowq.errors import ResultTimeout, RunCancelled, RunFailed, check_seconds
-from flowq.values.json import from_json, to_json
-from flowq.views.documents import trace_link
-from flowq.views.events import WorkflowRunState
+from flowq.values.json import from_json
 
 
 @click.command(context_settings=TAKES_JSON)
 @click.argument("name")
 @click.argument("input")
-@click.option("--wait", is_flag=True, help="Wait until the run halts, and print its outputs.")
-@click.option("--timeout", type=float, metavar="SECONDS", help="Wait, but no longer than this.")
-@click.option("--id", "run_id", help="The run's id. Repeating an id and input starts nothing new.")
-@click.option("--delay", type=float, default=0, metavar="SECONDS", help="Start this much later.")
-@click.option("--record", is_flag=True, help="Keep each step's input and results in the events.")
+@waiting_options
+@run_options
+@duration_option("--delay", "Start this much later.")
+@click.option("--keep-open", is_flag=True, help="Make it a session, for `flowq send`.")
+@duration_option("--idle-timeout", "Close the session after so long without input. Default: 7d.")
+@click.option("--stream", is_flag=True, help="Record it, and have agents send tokens as events.")
 @click.option("--version", type=int, help="The workflow's version. Default: the highest here.")
-@json_option
 def submit(
     name: str,
     input: str,
     wait: bool,
     timeout: float | None,
-    run_id: str | None,
-    delay: float,
-    record: bool,
-    version: int | None,
     as_json: bool,
+    version: int | None,
+    **options: Any,
 ) -> Exit:
     """Start a run of the workflow NAME, and print its id.
 
@@ -42,44 +38,39 @@ def submit(
 
     \b
       flowq submit diamond '"start"' --wait
-      flowq submit orders @order.json --id order-17
+      flowq submit orders @order.json --id order-17 --tag customer=42
     """
-    if timeout is not None:
-        check_seconds("--timeout", timeout)
     data = read_json(input)
     workflow = find_workflow(name, version)
     message = from_json(data, workflow.start_node.accepts)
-    run = workflow.submit(message, run_id=run_id, delay=delay, record=record)
-    link = trace_link(run.trace_id)
-    report: dict[str, Any] = {"id": run.id, "trace_id": run.trace_id, "trace_url": link}
-    waits, code = wait or timeout is not None, Exit.OK
-    if waits:
-        say(f"Run {run.id}", err=True)
-    elif not as_json:
-        say(run.id)
-    if link:
-        say(f"Trace {link}", err=True)
-    if waits:
-        code, report["status"], report["outputs"] = _outcome(run, timeout)
-    if as_json:
-        say_json(report)
-    else:
-        for output in report.get("outputs", ()):
-            say(as_text(output))
-    return code
+    return report(workflow.submit(message, **given_only(options)), wait, timeout, as_json)
 
 
-def _outcome(run: Run, timeout: float | None) -> tuple[Exit, str, list[Any]]:
-    try:
-        result = run.result(timeout)
-    except ResultTimeout as error:
-        say_lines(str(error), err=True)
-        return Exit.STILL_WAITING, "running", []
-    except (RunFailed, RunCancelled) as error:
-        say(str(error), err=True)
-        return Exit.BAD_NEWS, "failed" if isinstance(error, RunFailed) else "cancelled", []
-    outputs = to_json(result.get_outputs())
-    if result.get_final_state() is WorkflowRunState.IDLE:
-        return Exit.OK, "completed", outputs
-    say_lines(str(run.explain()), err=True)
-    return Exit.STILL_WAITING, "paused", outputs
+@click.command()
+@click.argument("original", metavar="RUN")
+@click.argument("step")
+@click.option("-m", "--message", help="A new input for that step: JSON, @FILE, or -.")
+@waiting_options
+@run_options
+def fork(
+    original: str,
+    step: str,
+    message: str | None,
+    wait: bool,
+    timeout: float | None,
+    as_json: bool,
+    **options: Any,
+) -> Exit:
+    """Run again from a step, as a new run on today's code, and print its id.
+
+    STEP is a step's id, or an executor's for its last step. That step and what descends from it
+    run. The other finished steps are inherited, and RUN does not change.
+
+    \b
+      flowq fork order-17 ship --wait
+      flowq fork order-17 3 --message @fixed.json
+    """
+    edit = {} if message is None else {"message": read_untyped_json(message)}
+    find_run(original)
+    load_any_code()
+    return report(Run(original).fork(step, **edit, **given_only(options)), wait, timeout, as_json)

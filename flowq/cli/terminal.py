@@ -4,6 +4,7 @@ import json
 import sys
 from collections.abc import Iterable, Sequence
 from datetime import datetime
+from shutil import get_terminal_size
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -59,6 +60,10 @@ def say_json(data: Any, indent: int | None = 2) -> None:
     click.echo(json.dumps(data, indent=indent))
 
 
+def as_text(data: Any) -> str:
+    return json.dumps(data, ensure_ascii=False)
+
+
 def console() -> "Console":
     """Rich takes as long to import as a command takes to run, so it is loaded on demand."""
     from rich.console import Console
@@ -68,15 +73,33 @@ def console() -> "Console":
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[Cell]]) -> None:
-    """A terminal folds columns from the right, so ids stay whole. A pipe gets unfolded rows."""
+    """A column that is empty throughout is left out. A pipe gets unfolded rows."""
+    from rich.cells import cell_len
+
+    columns = [
+        [click.style(header, dim=True), *map(_styled, cells)]
+        for header, *cells in zip(headers, *rows, strict=True)
+        if any(cells)
+    ]
+    sizes = [[cell_len(click.unstyle(cell)) for cell in column] for column in columns]
+    widths = [*map(max, sizes)]
+    if sys.stdout.isatty() and sum(widths) + 2 * (len(widths) - 1) > get_terminal_size().columns:
+        _folded(columns, widths)
+        return
+    padded = [
+        [cell + " " * (width - size) for cell, size in zip(column, own, strict=True)]
+        for column, own, width in zip(columns, sizes, widths, strict=True)
+    ]
+    click.echo("\n".join("  ".join(row).rstrip(" ") for row in zip(*padded, strict=True)))
+
+
+def _folded(columns: list[list[str]], widths: list[int]) -> None:
+    """Columns fold from the right, so ids stay whole."""
     from rich.table import Table
     from rich.text import Text
 
-    cells = [[Text.from_ansi(_styled(cell)) for cell in row] for row in rows]
-    grid, screen = Table(box=None, pad_edge=False, header_style="dim"), console()
-    widths = [
-        max([len(header), *(row[i].cell_len for row in cells)]) for i, header in enumerate(headers)
-    ]
+    headers, *cells = zip(*(map(Text.from_ansi, column) for column in columns), strict=True)
+    grid, screen = Table(box=None, pad_edge=False, header_style=""), console()
     for i, header in enumerate(headers):
         needed = [*widths[: i + 1], *(min(width, _NARROWEST) for width in widths[i + 1 :])]
         fits = sum(needed) + 2 * (len(headers) - 1) <= screen.width

@@ -1,6 +1,5 @@
-"""JSON that the user gives, and JSON on one line."""
+"""JSON that the user gives."""
 
-import json
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +7,8 @@ import click
 
 from flowq.cli.terminal import shorten
 from flowq.errors import InvalidInput
-from flowq.values.json import parse_json
+from flowq.values.json import from_json, parse_json
+from flowq.values.json.parsing import is_rounded
 
 # So that the JSON `-5` is not taken for an option.
 TAKES_JSON = {"ignore_unknown_options": True}
@@ -35,6 +35,20 @@ def read_json(argument: str) -> Any:
         raise InvalidInput(f"{where} is not valid JSON: {error}.{hint}") from None
 
 
+def read_untyped_json(argument: str) -> Any:
+    """For a value whose type is looked up later, perhaps by a worker."""
+    data = read_json(argument)
+    unseen = [data]
+    while unseen:
+        if is_rounded(each := unseen.pop()):
+            raise InvalidInput(
+                f"The number {shorten(each.text, 60)} has more digits than a float. Shorten it, "
+                "or for a Decimal put it in quotes."
+            )
+        unseen += each.values() if type(each) is dict else each if type(each) is list else ()
+    return from_json(data, Any)
+
+
 def _source_name(argument: str) -> str:
     if argument == "-":
         return "Standard input"
@@ -42,7 +56,3 @@ def _source_name(argument: str) -> str:
     if argument.lstrip().startswith(('"', "[", "{")):
         return "The argument"
     return repr(shorten(argument.removeprefix("@"), 80))
-
-
-def as_text(data: Any) -> str:
-    return json.dumps(data, ensure_ascii=False)

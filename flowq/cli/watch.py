@@ -11,6 +11,7 @@ from flowq.cli.exits import Exit
 from flowq.cli.lookup import find_run
 from flowq.cli.terminal import (
     Cell,
+    as_text,
     clock,
     coloured,
     console,
@@ -20,12 +21,11 @@ from flowq.cli.terminal import (
     say_json,
     shorten,
 )
-from flowq.cli.values import as_text
 from flowq.client.run import Run
 from flowq.views.display import data_of
 from flowq.views.documents import event_document
 from flowq.views.events import WorkflowEvent
-from flowq.views.text import brief, printable
+from flowq.views.text import action_text, brief, printable
 
 _LONGEST_VALUE = 300
 _WORD_FOR_STATE = {
@@ -69,7 +69,7 @@ def _words(event: WorkflowEvent) -> list[Cell]:
         return [coloured(_WORD_FOR_STATE.get(event.state, "has nothing left to do"))]
     data = data_of(event)
     value = "" if data is None else f" {shorten(as_text(data), _LONGEST_VALUE)}"
-    match event.type:
+    match None if event.is_users else event.type:
         case "executor_invoked":
             attempt = f", attempt {event.attempt}" if event.attempt != 1 else ""
             return [f"began on {event.worker}{attempt}{value}"]
@@ -77,6 +77,16 @@ def _words(event: WorkflowEvent) -> list[Cell]:
             return [coloured("completed"), value]
         case "map_started":
             return [f"maps {count(data, 'item')}"]
+        case "map_progress":
+            return [f"has mapped {data['done']:,} of {count(data['count'], 'item')}"]
+        case "step_inherited":
+            return ["is inherited"]
+        case "action":
+            return [(action_text(data), "magenta")]
+        case "signal":
+            return [(f"got the signal {data['name']!r}", "magenta")]
+        case "answer_refused":
+            return [("refused an answer", "red"), f" to {event.request_id!r}: {data}"]
         case "request_info":
             return [("asks", "yellow"), f"{value}. To answer: {advice.to_answer(event)}"]
     return [(event.type, "magenta"), value]
@@ -96,6 +106,7 @@ class _Screen(progress.Progress):
             disable=not sys.stdout.isatty(),
         )
         self._maps: dict[int | None, tuple[str, int, progress.TaskID]] = {}
+        self._maps_of_children: dict[tuple[str | None, int | None], progress.TaskID] = {}
         self._mappers: set[str | None] = set()
 
     def stop(self) -> None:
@@ -103,7 +114,11 @@ class _Screen(progress.Progress):
             super().stop()
 
     def add(self, event: WorkflowEvent) -> None:
-        if event.type == "map_started":
+        if event.type == "map_progress" and not event.is_users:
+            self._show_progress(event)
+            if not self.disable and event.data["done"] < event.data["count"]:
+                return
+        elif event.type == "map_started":
             mapper = printable(event.executor_id or "")
             bar = self.add_task(mapper, total=event.data)
             self._maps[event.map_id] = mapper, event.data, bar
@@ -121,7 +136,17 @@ class _Screen(progress.Progress):
             self.remove_task(bar)
             self._print(event, mapper, [f"mapped {count(items, 'item')}"])
         if event.type != "started":
-            self._print(event, event.executor_id or "(the run)", _words(event))
+            who = (event.executor_id or "(the run)") + " (child)" * bool(event.child_run_id)
+            self._print(event, who, _words(event))
+
+    def _show_progress(self, event: WorkflowEvent) -> None:
+        """A child's map tells its parent only how far it has come."""
+        bars, which = self._maps_of_children, (event.child_run_id, event.map_id)
+        if which not in bars:
+            bars[which] = self.add_task(printable(event.executor_id or ""))
+        self.update(bars[which], completed=event.data["done"], total=event.data["count"])
+        if event.data["done"] >= event.data["count"]:
+            self.remove_task(bars.pop(which))
 
     def _print(self, event: WorkflowEvent, who: str, words: list[Cell]) -> None:
         cells = [f"{clock(event.timestamp)}  {who:<14} ", *words]

@@ -19,6 +19,9 @@ def checked_answer(
 
 def checked_signal(types: dict[bytes, list[bytes]], run_id: str, name: str, value: Any) -> Any:
     """Refuse a signal that its handlers cannot take. A worker checks where a class is not here."""
-    for wanted in filter(is_loaded, map(load_type, types.get(name.encode(), ()))):
-        as_declared(value, wanted, "signal", f"the handler of {name!r} in run {run_id!r}")
-    return value
+    declared = set(types.get(name.encode(), ()))
+    taker = f"the handler of {name!r} in run {run_id!r}"
+    wanted = filter(is_loaded, map(load_type, declared))
+    typed = [as_declared(value, each, "signal", taker) for each in wanted]
+    # Stored as its class, it keeps its secrets masked in the run's history.
+    return typed[0] if typed and len(declared) == 1 else value

@@ -18,7 +18,6 @@ from flowq.graph.options import check_name
 from flowq.store import Store
 from flowq.store.packing import encode, payload_of
 from flowq.store.records import Meta, Snapshot
-from flowq.telemetry.origin import Origin
 from flowq.threads import blocking
 from flowq.values import codec
 from flowq.values.json import as_declared
@@ -26,12 +25,12 @@ from flowq.values.types import load_type
 from flowq.views.events import STATE_OF_STATUS, WorkflowEvent, WorkflowRunState, state_of
 from flowq.views.explanation import Explanation, explain
 from flowq.views.log import events_of, pending_requests
+from flowq.views.lookup import checked_run_id
 from flowq.views.paging import Page
 from flowq.views.steps import StepRecord, find_step, steps_of
 from flowq.views.usage import RunUsage, usage_of
 
 _LAST_LOOK_SECONDS = 1
-_LONGEST_RUN_ID = 4000
 _LONGEST_REASON = 2000
 
 _Halt = tuple[Snapshot, TurnState | None]
@@ -126,13 +125,7 @@ class AsyncRun(_Outcome):
     """
 
     def __init__(self, run_id: str, *, _meta: Meta | None = None) -> None:
-        if (
-            not isinstance(run_id, str)
-            or not 0 < len(run_id) <= _LONGEST_RUN_ID
-            or not run_id.isprintable()
-        ):
-            raise InvalidInput(f"A run's id is {brief(run_id)}, but must be short, printable text.")
-        super().__init__(run_id, None)
+        super().__init__(checked_run_id(run_id), None)
         self.id = run_id
         self._meta = _meta
 
@@ -143,7 +136,7 @@ class AsyncRun(_Outcome):
     def trace_id(self) -> str:
         """As Jaeger shows it. On a reattached run, the first use makes one blocking read."""
         self._meta = self._meta or blocking(self._snapshot()).meta
-        return Origin(*self._meta.trace).trace_id.hex()
+        return self._meta.trace_id
 
     @property
     def input(self) -> Any:

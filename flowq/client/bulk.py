@@ -1,4 +1,4 @@
-"""Cancels, resumes or deletes many runs, chosen by id or by a filter."""
+"""Steers many runs at once: cancels, resumes, deletes or releases them."""
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
@@ -8,6 +8,7 @@ from flowq.client.async_run import AsyncRun
 from flowq.errors import Conflict, NotFound
 from flowq.store import Store
 from flowq.views.listing import LIVE, STOPPED, RunQuery, RunSummary, all_runs
+from flowq.views.shapes import Need, served_shapes, unmet_needs
 
 _AT_ONCE = 200
 
@@ -62,3 +63,21 @@ async def steer(
     for first in range(0, len(distinct), _AT_ONCE):
         for outcome in await asyncio.gather(*map(apply, distinct[first : first + _AT_ONCE])):
             yield outcome
+
+
+async def release(store: Store, workflow: str, version: int | None = None) -> list[Need]:
+    """Let the live workers take the runs that wait for a shape which none of them has."""
+    survey = await store.fleet.survey()
+    versions = {number for name, number in served_shapes(survey) if name == workflow}
+    if version is not None:
+        versions &= {version}
+    if not versions:
+        which = "" if version is None else f", version {version}"
+        raise Conflict(
+            f"No live worker serves workflow {workflow!r}{which}, so none could take its runs. "
+            "Start one first."
+        )
+    gone = [it for it in await unmet_needs(store, survey, workflow) if it.version in versions]
+    for need in gone:
+        await store.fleet.release_shape(*need)
+    return gone

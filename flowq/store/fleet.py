@@ -124,6 +124,11 @@ class Fleet:
         ]
         return sorted(known, key=lambda shape: shape.rank or 0)
 
+    async def is_released(self, workflow: str, version: int, shape: str) -> bool:
+        name = self._link.keys("shapes", flow(workflow, version))
+        [record] = await self._link.fields(name, [shape])
+        return record is not None and b"released" in unpack(record)
+
     async def release_shape(self, workflow: str, version: int, shape: str) -> None:
         await self._call("release_shape", flow=flow(workflow, version), shape=shape)
 

@@ -36,6 +36,10 @@ class Meta(NamedTuple):
     descendants: Sequence[str] = ()
     """The names of the workflows that it may run as children."""
 
+    @property
+    def trace_id(self) -> str:
+        return str(self.trace[0].hex())
+
     def pack(self) -> bytes:
         fields = {name: value for name in self._fields[3:] if (value := getattr(self, name))}
         packed: bytes = msgpack.packb(fields)

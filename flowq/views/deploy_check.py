@@ -10,12 +10,14 @@ from flowq.errors import InvalidInput, NotFound, UnreadableValue
 from flowq.graph.edges import FanInEdgeGroup
 from flowq.graph.graph import Graph
 from flowq.graph.nodes import Node
+from flowq.graph.shape import shape_of
 from flowq.store import Store
 from flowq.store.records import Snapshot, Step
 from flowq.values import codec
 from flowq.values.types import describe, matcher
 from flowq.views.inputs import values_of
 from flowq.views.listing import LIVE, STOPPED, RunQuery, RunSummary, all_runs
+from flowq.views.shapes import need_of, served_shapes
 from flowq.views.steps import described
 
 _AT_ONCE = 100
@@ -26,6 +28,7 @@ class DeployCheck:
     checked: int
     stranded: dict[RunSummary, list[str]]
     """The runs that could not go on, with the reasons."""
+    warnings: list[str]
 
 
 async def check_deploy(
@@ -42,7 +45,19 @@ async def check_deploy(
     runs, found = [run async for run in all_runs(store, query)], list[list[str]]()
     for first in range(0, len(runs), _AT_ONCE):
         found += await asyncio.gather(*map(reasons, runs[first : first + _AT_ONCE]))
-    return DeployCheck(len(runs), {run: why for run, why in zip(runs, found, strict=True) if why})
+    stranded = {run: why for run, why in zip(runs, found, strict=True) if why}
+    in_use = served_shapes(await store.fleet.survey())
+    for need in map(need_of, runs):
+        in_use.setdefault(need[:2], set()).add(need.shape)
+    warnings = [
+        f"The code here has the shape {shape_of(graph)} of workflow {name!r}, version {version}, "
+        f"and live runs or workers have {' and '.join(sorted(others))}. Runs of an older shape "
+        "move on to a newer one. After a rollback, the others wait for `flowq release`."
+        for (name, version), graph in sorted(code.items())
+        if workflow in (None, name)
+        if (others := in_use.get((name, version), set()) - {"", shape_of(graph)})
+    ]
+    return DeployCheck(len(runs), stranded, warnings)
 
 
 async def misfits(store: Store, snapshot: Snapshot, graph: Graph) -> set[str]:

@@ -3,17 +3,19 @@
 import os
 from dataclasses import asdict, replace
 from datetime import UTC, datetime
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from flowq.errors import RunFailed
 from flowq.values.types import describe
-from flowq.views.deploy_check import DeployCheck
 from flowq.views.display import data_of, decode_for_display, displayed
 from flowq.views.events import WorkflowEvent
 from flowq.views.health import Health
 from flowq.views.listing import RunSummary
 from flowq.views.report import RunReport
 from flowq.views.steps import StepRecord
+
+if TYPE_CHECKING:
+    from flowq.views.deploy_check import DeployCheck
 
 Document = dict[str, Any]
 
@@ -149,13 +151,15 @@ def health_document(health: Health) -> Document:
         "redis": {"address": health.address} | (asdict(health.server) if health.server else {}),
         "workers": [asdict(worker) for worker in survey.workers],
         "queues": [asdict(queue) for queue in survey.queues],
+        "damaged": survey.damaged,
         "oldest_queued_seconds": max(ages, default=None),
     }
 
 
-def check_document(check: DeployCheck) -> Document:
+def check_document(check: "DeployCheck") -> Document:
     return {
         "checked": check.checked,
+        "warnings": check.warnings,
         "stranded": [
             {"id": run.id, "workflow": run.workflow, "version": run.version, "reasons": reasons}
             for run, reasons in check.stranded.items()

@@ -78,6 +78,9 @@ class WorkflowEvent:
     map_id: int | None = None
     """For `map_started`, `map_progress`, and the last event of each of that map's items."""
 
+    is_users: bool = False
+    """Whether it came from `add_event`, whose types may have the names of flowq's own."""
+
     _read: Callable[[Decode], Any] | None = None
     _response_type: bytes | None = None
 
@@ -121,6 +124,7 @@ class WorkflowEvent:
         """`read` gives its data. `views/log.py` fetches what that needs."""
         event, detail = cls(entry.type), entry.detail
         event.id, event.run_id, event.timestamp, event._read = position, run_id, entry.time, read
+        event.is_users = entry.is_users
         event.executor_id, event.step_id, event.attempt = (
             entry.executor_id,
             entry.step,

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, get_args
 
 from flowq.errors import NotFound, RunDamaged
 from flowq.graph.options import DEFAULT_QUEUE
@@ -20,6 +20,7 @@ Kind = Literal[
     "running", "queued", "no_worker", "lane", "join", "map", "person", "signal", "timer", "retry",
     "limit", "child", "task", "key", "resume", "turn", "input",
 ]  # fmt: skip
+KINDS: tuple[Kind, ...] = get_args(Kind)
 
 _MOST_OF_A_KIND = 5
 _MOST_SOURCES = 10
@@ -75,18 +76,20 @@ def how_to_serve(queue: QueueState, survey: Survey) -> str:
         and served == (queue.workflow, queue.version)
     }
     if others:
-        release = shlex.join(
-            ["flowq", "release", queue.workflow or "", "--version", str(queue.version)]
-        )
-        return (
-            f"It needs the shape {queue.shape} of {workflow}, or a newer one, but the live workers "
-            f"have {' and '.join(sorted(others))}. Deploy the code that it was submitted with, or "
-            f"after a rollback let them take it with `{release}`."
-        )
+        return how_to_release(queue.workflow or "", queue.version or 1, queue.shape or "", others)
     flag = "" if queue.queue == DEFAULT_QUEUE else f" -Q {shlex.quote(queue.queue)}"
     return (
         f"No live worker serves {workflow}, on the queue {queue.queue!r}. "
         f"Start `celery -A flowq worker{flag}` where its module is in workers/ or FLOWQ_IMPORTS."
+    )
+
+
+def how_to_release(workflow: str, version: int, shape: str, served: set[str]) -> str:
+    release = shlex.join(["flowq", "release", workflow, "--version", str(version)])
+    return (
+        f"It needs the shape {shape} of workflow {workflow!r}, version {version}, or a newer one, "
+        f"but the live workers have {' and '.join(sorted(served))}. Deploy the code that it was "
+        f"submitted with, or after a rollback let them take it with `{release}`."
     )
 
 
@@ -214,6 +217,8 @@ class _Reading:
                 doubt = (
                     "" if alive else " That worker is silent. Another takes over after its lease."
                 )
+                if not step.group_id and step.fields.get(b"announced") != step.attempt:
+                    return "queued", f"is with worker {worker}, which has not begun it yet.{doubt}"
                 return (
                     "running",
                     f"has run on worker {worker} for {age} (attempt {step.attempt}).{doubt}",

@@ -7,12 +7,14 @@ from typing import Literal
 from flowq.store import Store
 from flowq.store.fleet import QueueState, Survey, unfit
 from flowq.store.schema import SUBMISSIONS_REFUSED_AT
-from flowq.views.explanation import how_to_serve
+from flowq.views.explanation import how_to_release, how_to_serve
+from flowq.views.shapes import Need, served_shapes, unmet_needs
 from flowq.views.text import duration
 
 Finding = tuple[Literal["problem", "warning"], str]
 
 _NEARLY_REFUSED_AT = 0.65
+_EXAMPLES = 3
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,8 @@ async def examine(store: Store, max_wait: float = 300) -> Health:
     if not unfit(info | {"maxmemory_policy": ""}) and info.get("role") != "slave":
         survey = await store.fleet.survey()
         findings += of_fleet(survey, max_wait)
+        if any(worker.alive for worker in survey.workers):
+            findings += of_runs(await unmet_needs(store, survey), survey)
     problems = [text for kind, text in findings if kind == "problem"]
     warnings = [text for kind, text in findings if kind == "warning"]
     return Health(store.link.settings.address, server, survey, problems, warnings)
@@ -96,6 +100,20 @@ def of_fleet(survey: Survey, max_wait: float) -> Iterator[Finding]:
     for worker in survey.workers:
         if not worker.alive:
             yield "warning", f"Worker {worker.id} is silent. Live workers take over what it holds."
+    for (workflow, version), shapes in sorted(served_shapes(survey).items()):
+        if len(shapes) > 1:
+            yield (
+                "warning",
+                f"Live workers have the shapes {' and '.join(sorted(shapes))} of workflow "
+                f"{workflow!r}, version {version}. Only the newer ones take runs of the newer "
+                "code, so finish the deploy or the rollback.",
+            )
+    if survey.damaged:
+        yield (
+            "problem",
+            f"Redis holds something that flowq did not write in {_some(survey.damaged)}. Find "
+            "what writes there. `flowq delete RUN` removes a damaged run.",
+        )
     for queue in survey.queues:
         if not queue.workers:
             yield "problem", _unserved(queue, survey)
@@ -105,6 +123,24 @@ def of_fleet(survey: Survey, max_wait: float) -> Iterator[Finding]:
                 f"A step of {queue.workflow!r} has been in the queue {queue.queue!r} for "
                 f"{duration(queue.oldest_seconds or 0)}. Add workers, or raise their -c.",
             )
+
+
+def of_runs(unmet: dict[Need, list[str]], survey: Survey) -> Iterator[Finding]:
+    served = served_shapes(survey)
+    for need, run_ids in unmet.items():
+        why = (
+            f"None serves workflow {need.workflow!r}, version {need.version}. Start one that has "
+            "that code, or use `flowq cancel`."
+        )
+        if need[:2] in served:
+            why = how_to_release(*need, served[need[:2]])
+        if run_ids:
+            yield "problem", f"No live worker could continue {_some(run_ids)}. {why}"
+
+
+def _some(run_ids: list[str]) -> str:
+    named = ", ".join(map(repr, run_ids[:_EXAMPLES]))
+    return f"the run {named}" if len(run_ids) == 1 else f"{len(run_ids):,} runs, such as {named}"
 
 
 def _unserved(queue: QueueState, survey: Survey) -> str:

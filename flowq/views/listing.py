@@ -5,7 +5,7 @@ import time
 from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
-from typing import Any, NamedTuple, get_args
+from typing import Any, NamedTuple
 
 from flowq.errors import InvalidInput, NotFound, brief, check_seconds
 from flowq.graph.options import check_name
@@ -14,9 +14,8 @@ from flowq.store.keys import escape, unescape
 from flowq.store.packing import Record
 from flowq.store.records import Entry, Snapshot
 from flowq.store.schema import INDEXED_WAITS, STATUSES
-from flowq.telemetry.origin import Origin
 from flowq.views.events import STATE_OF_STATUS, WorkflowEvent, WorkflowRunState, failure, state_of
-from flowq.views.explanation import Kind, explanation_of
+from flowq.views.explanation import KINDS, explanation_of
 from flowq.views.log import events_of
 from flowq.views.paging import Page
 
@@ -67,7 +66,7 @@ class RunSummary:
 
     @property
     def trace_id(self) -> str:
-        return Origin(*self.snapshot.meta.trace).trace_id.hex()
+        return self.snapshot.meta.trace_id
 
 
 @dataclass(frozen=True)
@@ -120,10 +119,8 @@ def _selection(workflow: str | None, tags: Mapping[str, str]) -> dict[str, Any]:
 
 def _arguments(query: RunQuery) -> dict[str, Any]:
     kind = query.waiting_for
-    if kind is not None and kind not in get_args(Kind):
-        raise InvalidInput(
-            f"waiting_for is {brief(kind)}, but must be one of {', '.join(get_args(Kind))}."
-        )
+    if kind is not None and kind not in KINDS:
+        raise InvalidInput(f"waiting_for is {brief(kind)}, but must be one of {', '.join(KINDS)}.")
     phases = {phase for status in query.statuses for phase in _phases(status)}
     phases = phases if query.statuses else set(STATUSES)
     over = None if query.waiting_over is None else check_seconds("waiting_over", query.waiting_over)

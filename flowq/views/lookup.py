@@ -3,13 +3,20 @@
 import difflib
 from collections.abc import Collection
 
-from flowq.errors import NotFound
+from flowq.errors import InvalidInput, NotFound, brief
 from flowq.store import Store
 from flowq.store.records import Snapshot
 from flowq.views.listing import RunQuery, list_runs
 
 _RUNS_TO_COMPARE = 1000
 _MOST_LISTED = 10
+_LONGEST_RUN_ID = 4000
+
+
+def checked_run_id(run_id: object) -> str:
+    if isinstance(run_id, str) and 0 < len(run_id) <= _LONGEST_RUN_ID and run_id.isprintable():
+        return run_id
+    raise InvalidInput(f"A run's id is {brief(run_id)}, but must be short, printable text.")
 
 
 def suggestion(name: str, known: Collection[str], *, or_all: bool = True) -> str:
@@ -24,7 +31,7 @@ def suggestion(name: str, known: Collection[str], *, or_all: bool = True) -> str
 
 async def find_run(store: Store, run_id: str) -> Snapshot:
     try:
-        return await store.reads.watch(run_id)
+        return await store.reads.watch(checked_run_id(run_id))
     except NotFound as error:
         recent = [run.id for run in await list_runs(store, RunQuery(), _RUNS_TO_COMPARE)]
         raise NotFound(f"{error}{suggestion(run_id, recent, or_all=False)}") from None

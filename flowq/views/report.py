@@ -42,7 +42,7 @@ async def report_on(store: Store, snapshot: Snapshot, *, in_full: bool = False) 
     unread = 0 if in_full else max(0, snapshot.events - _LAST_EVENTS)
     async for event in history(store, run_id, range(unread, snapshot.events), with_data=False):
         timeline.add(event)
-        if event.type == "action" and event.data:
+        if event.type == "action" and not event.is_users:
             actions.append(event)
     rows = timeline.rows()
     shown = rows if in_full else rows[-_LAST_ROWS:]

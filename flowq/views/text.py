@@ -22,3 +22,9 @@ def brief(error_type: str, message: str) -> str:
     """An error on one line."""
     cut = "..." if len(message) > _LONGEST_MESSAGE else ""
     return printable(": ".join(filter(None, (error_type, message[:_LONGEST_MESSAGE] + cut))))
+
+
+def action_text(action: dict[str, str]) -> str:
+    """The data of an `action` event, such as "answer 'boss', by ann"."""
+    subject = f" {action['subject']!r}" if "subject" in action else ""
+    return f"{action['action']}{subject}" + (f", by {action['by']}" if "by" in action else "")

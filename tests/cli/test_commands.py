@@ -46,7 +46,7 @@ def refusal(*arguments, **options):
 
 def test_every_command_has_help():
     listed = [line.split()[0] for line in cli("--help").stdout.split("Commands:\n")[1].splitlines()]
-    assert len(listed) == 11
+    assert len(listed) >= 18
     for command in listed:
         assert cli(command, "--help").stdout.startswith(f"Usage: main {command} ")
 
@@ -174,7 +174,7 @@ def test_a_filter_needs_consent_and_touches_only_what_it_matches():
     bystander = halted(operated.approval, "tea")
     ids = {operated.orders.submit(Order("x", 1, date.min), delay=3600).id for _ in range(3)}
     eventually(lambda: len(cli_json("runs", "-w", "orders", "-s", "running")) == 3)
-    assert "either by id, or by --workflow" in refusal("cancel", code=2)
+    assert "either by id, or by a filter" in refusal("cancel", code=2)
     assert "matches 3 runs. Pass --yes" in refusal("cancel", "-w", "orders", code=2)
     assert set(cli_json("cancel", "-w", "orders", "--yes")["cancelled"]) == ids
     assert cli_json("resume", "-w", "orders", "--yes")["resumed"] == []

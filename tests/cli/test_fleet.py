@@ -10,10 +10,25 @@ from pathlib import Path
 import pytest
 
 import flowq
-from tests.support import operated
+from tests.support import operated, probe
 from tests.support.fleet import eventually
 from tests.support.operated import Order, cli, cli_json
 from tests.support.ports import free_port
+
+
+@flowq.executor
+def hold_the_last(n: int) -> int:
+    if n >= 300:
+        probe.mark("held")
+        probe.blocking_gate("held")
+    return n
+
+
+held = (
+    flowq.WorkflowBuilder(name="held", start_executor=operated.split)
+    .add_map_edges(operated.split, hold_the_last, operated.total)
+    .build()
+)
 
 
 def test_health_follows_the_workers_and_the_queues(fleet):
@@ -135,3 +150,71 @@ def test_check_groups_runs_that_are_stranded_alike(fleet, monkeypatch):
     shown = cli("check", code=1).stdout
     assert "gone, 7 runs: The code here has no workflow 'gone', version 1.\n" in shown
     assert "This code would strand 7 of 8 runs." in shown
+
+
+def test_health_reports_paused_runs_whose_version_no_worker_has(fleet):
+    serves_them = fleet.start_worker()
+    runs = [operated.approval.submit("tea") for _ in range(5)]
+    for run in runs:
+        run.result(30)
+    assert cli_json("health")["healthy"]
+    serves_them.stop()
+    fleet.start_worker(env={"FLOWQ_IMPORTS": "workers.diamond"})
+    [problem] = cli_json("health", code=1)["problems"]
+    assert problem.startswith(f"No live worker could continue 5 runs, such as {runs[-1].id!r}")
+    assert "None serves workflow 'approval', version 1." in problem
+    assert "Start one first" in cli("release", "approval", code=4).stderr
+
+
+def test_two_shapes_under_one_version_are_named_and_a_rollback_is_released(fleet):
+    (fleet.folder / "longer.py").write_text(
+        "from flowq import WorkflowBuilder\nfrom tests.support.shapes import echo, named\n"
+        "first = echo('render', queue='gpu')\n"
+        "flow = WorkflowBuilder(name='unserved', start_executor=first)"
+        ".add_edge(first, named('added')).build()\n"
+    )
+    newer = {"cwd": fleet.folder, "env": fleet.env | {"FLOWQ_IMPORTS": "longer"}}
+
+    def with_newer_code(*arguments):
+        command = [sys.executable, "-m", "flowq", *arguments]
+        return subprocess.check_output(command, text=True, **newer)
+
+    fleet.start_worker("-Q", "gpu")
+    new = fleet.start_worker("-Q", "gpu", **newer)
+    assert re.search(r"shapes \w+ and \w+ of workflow 'unserved'", cli("health").stdout)
+    assert "The code here has the shape" in with_newer_code("check")
+    operated.unserved.submit(1).result(30)
+    assert "No run of" in cli("release", "unserved").stdout
+    new.stop()
+
+    run = flowq.Run(with_newer_code("submit", "unserved", "7").strip())
+    for problem in cli_json("health", code=1)["problems"]:
+        assert "`flowq release unserved --version 1`" in problem
+    assert "Released the shape" in cli("release", "unserved", "--version", 1).stdout
+    assert run.result(30).get_outputs() == [7]
+    assert cli_json("health")["healthy"]
+
+
+def test_health_names_a_damaged_run_and_delete_removes_it(fleet):
+    fleet.is_spoiled = True
+    run = operated.payment.submit("visa", run_id="broken")
+    [key] = fleet.redis.client.keys("*run:broken")
+    fleet.redis.client.hset(key, "s:1", b"\xc1")
+    fleet.start_worker()
+    eventually(lambda: fleet.survey().damaged)
+    assert "did not write in the run 'broken'" in cli_json("health", code=1)["problems"][0]
+    cli("delete", run.id)
+    assert cli_json("health")["healthy"]
+
+
+def test_a_step_that_a_prefork_worker_has_only_fetched_is_not_said_to_run(fleet):
+    fleet.start_worker("-P", "prefork", "-c", "2")
+    run = held.submit(400)
+    eventually(lambda: len(probe.marks("held")) == 2)
+
+    def running():
+        return [wait.kind for wait in run.explain().waits].count("running")
+
+    eventually(lambda: running() == 2, what=lambda: str(run.explain()))
+    probe.open_gate("held")
+    run.result(30)
