@@ -12,7 +12,9 @@ import ssl
 import time
 from collections import deque
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any, cast
+from urllib.parse import unquote, urlsplit
 
 import hiredis
 
@@ -259,6 +261,15 @@ class Connection:
 
 
 def _parse(url: str) -> Any:
+    # Importing redis-py takes as long as a whole command, so only TLS and options are left to it.
+    if (parts := urlsplit(url)).scheme == "redis" and not parts.query:
+        return SimpleNamespace(
+            host=unquote(parts.hostname or "localhost"),
+            port=parts.port or 6379,
+            username=unquote(parts.username or ""),
+            password=unquote(parts.password or ""),
+            db=int(parts.path.strip("/") or 0),
+        )
     from redis import RedisError
     from redis.asyncio import ConnectionPool
 

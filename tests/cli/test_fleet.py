@@ -127,7 +127,7 @@ def test_check_names_the_runs_that_changed_code_would_strand(fleet, tmp_path):
     ) == {
         "queued": "The code here has no workflow 'unserved', version 1.",
         "mapping": "The executor 'square' is gone.",
-        "half-joined": "The edges that 'stock' sent a message along are gone. "
+        "half-joined": "The join into 'ship' is gone, or has other sources. "
         "The join into 'ship' is new, or has other sources.",
         "delayed": "'price' has no handler for the Order that it is to get.",
     }

@@ -46,6 +46,7 @@ held = single("held", executor(hold))
 def test_a_running_step_names_its_worker_and_how_long_it_has_run():
     run = held.submit("running")
     [pid] = eventually(lambda: probe.marks("running"))
+    wait_of(run, "running")
     assert re.fullmatch(
         rf"Run '{run.id}' of 'held' is running\.\n"
         rf"- 'hold' has run on worker w\d@test/{pid}\.\w+ for [\d.]+ m?s \(attempt 1\)\.",
