@@ -211,6 +211,15 @@ async def in_thread(function: Callable[[], T]) -> T:
     return result  # type: ignore[no-any-return]
 
 
+def real_thread_id() -> int:
+    """Under gevent, `threading.get_ident()` names a greenlet, which the system does not know."""
+    gevent = _gevent()
+    get_ident = (
+        gevent.monkey.get_original("_thread", "get_ident") if gevent else threading.get_ident
+    )
+    return int(get_ident())
+
+
 def throw_into(thread_id: int, error: type[BaseException]) -> None:
     """Raise in another thread: at once in Python code, and in a call into C when that returns."""
     ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread_id), ctypes.py_object(error))

@@ -17,7 +17,7 @@ from itertools import islice
 from typing import Any
 
 from flowq.store.records import Ticket
-from flowq.threads import start_thread
+from flowq.threads import real_thread_id, start_thread
 
 _FEW = 2
 _LOOK_SECONDS = 0.001
@@ -59,7 +59,7 @@ class Job:
 def _own_clock() -> int:
     """Where a thread has no clock of its own, as on macOS, the whole process's stands in."""
     if hasattr(time, "pthread_getcpuclockid"):
-        return time.pthread_getcpuclockid(threading.get_ident())
+        return time.pthread_getcpuclockid(real_thread_id())
     return time.CLOCK_PROCESS_CPUTIME_ID
 
 
