@@ -110,4 +110,5 @@ print(flowq.runs())
 
 
 def test_a_slow_first_import_is_not_taken_for_an_absent_redis(fleet):
-    assert run(sys.executable, "-c", SLOW_FIRST_IMPORT, cwd=ROOT, env=fleet.env) == "[]\n"
+    env = fleet.env | {"FLOWQ_REDIS_URL": f"{fleet.redis.url}?db=0"}  # redis-py reads options.
+    assert run(sys.executable, "-c", SLOW_FIRST_IMPORT, cwd=ROOT, env=env) == "[]\n"
