@@ -2,8 +2,8 @@
 
 import os
 import time
-from collections.abc import Callable, Iterator, Sequence
-from typing import Protocol
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple, Protocol
 
 from opentelemetry.metrics import CallbackOptions, Meter, Observation
 
@@ -24,6 +24,16 @@ class QueueReading(Protocol):
     def depth(self) -> int: ...
     @property
     def oldest_seconds(self) -> float | None: ...
+
+
+class FleetReading(NamedTuple):
+    queues: Sequence[QueueReading] = ()
+    live: Mapping[tuple[str, str], int] = {}
+    """Runs, by workflow and status."""
+    waiting: Mapping[str, int] = {}
+    """Runs, by the kind of thing that they wait for."""
+    oldest_wait: Mapping[str, float] = {}
+    """Seconds, likewise."""
 
 
 class Metrics:
@@ -58,6 +68,16 @@ class Metrics:
         meter.create_observable_gauge("flowq.queue.depth", [_depths], "{step}", "Steps queued.")
         meter.create_observable_gauge(
             "flowq.queue.oldest_age", [_ages], "s", "How long the oldest queued step has waited."
+        )
+        meter.create_observable_gauge("flowq.runs.live", [_live], "{run}", "Runs not yet ended.")
+        meter.create_observable_gauge(
+            "flowq.runs.waiting", [_waiting], "{run}", "Live runs, by what they wait for."
+        )
+        meter.create_observable_gauge(
+            "flowq.runs.oldest_wait",
+            [_oldest_waits],
+            "s",
+            "How long the oldest of those has waited.",
         )
 
     def run_ended(self, workflow: str, outcome: str, seconds: float) -> None:
@@ -112,8 +132,8 @@ class Metrics:
 
 
 _bound: tuple[object, Metrics | None] = (None, None)
-_read_queues: Callable[[], Sequence[QueueReading]] = list
-_last_reading: tuple[float, Sequence[QueueReading]] = (0.0, ())
+_read_fleet: Callable[[], FleetReading] = FleetReading
+_last_reading: tuple[float, FleetReading] = (0.0, FleetReading())
 
 
 def current() -> Metrics | None:
@@ -126,11 +146,11 @@ def current() -> Metrics | None:
     return _bound[1]
 
 
-def observe_queues(read: Callable[[], Sequence[QueueReading]]) -> None:
-    """Report the queues that `read()` returns, whenever metrics are collected."""
-    global _read_queues
+def observe_fleet(read: Callable[[], FleetReading]) -> None:
+    """Report what `read()` returns, whenever metrics are collected."""
+    global _read_fleet
     worker = os.getpid()  # A forked child must not use its worker's connection.
-    _read_queues = lambda: read() if os.getpid() == worker else ()  # noqa: E731
+    _read_fleet = lambda: read() if os.getpid() == worker else FleetReading()  # noqa: E731
     current()
 
 
@@ -142,24 +162,37 @@ def _ages(_: CallbackOptions) -> Iterator[Observation]:
     return _per_queue(max, lambda reading: reading.oldest_seconds or 0)
 
 
+def _live(_: CallbackOptions) -> Iterator[Observation]:
+    for (workflow, status), count in _fleet().live.items():
+        yield Observation(count, {"workflow": workflow, "status": status})
+
+
+def _waiting(_: CallbackOptions) -> Iterator[Observation]:
+    return (Observation(count, {"kind": kind}) for kind, count in _fleet().waiting.items())
+
+
+def _oldest_waits(_: CallbackOptions) -> Iterator[Observation]:
+    return (Observation(age, {"kind": kind}) for kind, age in _fleet().oldest_wait.items())
+
+
 def _per_queue(
     combine: Callable[[list[float]], float], value: Callable[[QueueReading], float]
 ) -> Iterator[Observation]:
     """One observation for each queue and workflow, over all of that workflow's versions."""
     values: dict[tuple[str, str], list[float]] = {}
-    for reading in _queues():
+    for reading in _fleet().queues:
         values.setdefault((reading.queue, reading.workflow or ""), []).append(value(reading))
     for (queue, workflow), each in values.items():
         yield Observation(combine(each), {"queue": queue, "workflow": workflow})
 
 
-def _queues() -> Sequence[QueueReading]:
-    """One reading serves both gauges of a collection. While Redis is away they have no value."""
+def _fleet() -> FleetReading:
+    """One reading serves all the gauges of a collection. While Redis is away they have no value."""
     global _last_reading
     if time.monotonic() > _last_reading[0]:
         try:
-            readings = _read_queues()
-        except Unavailable:
-            readings = ()
-        _last_reading = time.monotonic() + 0.05, readings
+            reading = _read_fleet()
+        except (Unavailable, TimeoutError):
+            reading = FleetReading()
+        _last_reading = time.monotonic() + 0.05, reading
     return _last_reading[1]

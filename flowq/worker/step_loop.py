@@ -11,10 +11,10 @@ from typing import Any
 from flowq.graph.catalog import Catalog
 from flowq.graph.resources import close_resources
 from flowq.store import Store
-from flowq.store.fleet import QueueState
 from flowq.telemetry import metrics
 from flowq.threads import LoopThread, background, blocking
 from flowq.views.definition import registration_of
+from flowq.views.gauges import read_gauges
 from flowq.worker.heartbeat import Heartbeat
 from flowq.worker.intake import Deliver, Intake
 from flowq.worker.runtime import TaskHooks, end_on_failure, start_runtime
@@ -71,7 +71,7 @@ class StepLoop:
             on_beat=self._standby.note_beat,
         )
         self._beating = asyncio.create_task(self._heartbeat.run())
-        metrics.observe_queues(lambda: blocking(_read_queues(self.runtime.side_store)))
+        metrics.observe_fleet(lambda: blocking(_read_gauges(self.runtime.side_store)))
         end_on_failure(self._beating, "heartbeat")
         graphs = self.runtime.catalog.workflows.values()
         poller = TaskPoller(self.runtime.side_store, self.worker_id, graphs)
@@ -116,7 +116,7 @@ class StepLoop:
         self._wait_briefly(self._close_on_loop())
         background().loop.call_soon_threadsafe(self.runtime.side_store.close)
         self._thread.stop()
-        metrics.observe_queues(list)
+        metrics.observe_fleet(metrics.FleetReading)
 
     def _wait_briefly(self, work: Coroutine[Any, Any, None]) -> None:
         """The wait has a limit, because a handler may be blocking the loop."""
@@ -134,12 +134,6 @@ class StepLoop:
         self.runtime.store.close()
 
 
-async def _read_queues(store: Store) -> list[QueueState]:
-    """Includes the empty queues that workers serve, so that their gauges fall to 0."""
-    try:
-        async with asyncio.timeout(1):
-            survey = await store.fleet.survey()
-    except TimeoutError:
-        return []
-    served = {(q, *flow) for w in survey.workers for q in w.queues for flow in w.workflows}
-    return [*survey.queues, *(QueueState(*each, 0, None, 1) for each in served)]
+async def _read_gauges(store: Store) -> metrics.FleetReading:
+    async with asyncio.timeout(1):
+        return await read_gauges(store)
