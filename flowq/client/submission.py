@@ -48,6 +48,14 @@ def new_run(
     """The options have been checked."""
     fleet, run_id = settings.current(), options.get("run_id") or secrets.token_hex(16)
     instance = workflow.instance if fleet.private else ""
+    deadline = options.get("deadline") or workflow.deadline
+    if options or deadline:
+        origin = origin.with_options(
+            priority=int(options.get("priority", 0)),
+            tenant=options.get("tenant"),
+            key=options.get("key"),
+            deadline=deadline and float(deadline),
+        )
     meta = Meta(
         run_id, workflow.name, workflow.version, origin, instance, streaming, workflow.descendants
     )
@@ -67,7 +75,7 @@ def new_run(
     record = streaming or workflow.record if record is None else record
     if record is not None:
         spec["record"] = record
-    if deadline := options.get("deadline") or workflow.deadline:
+    if deadline:
         start["deadline"] = deadline * 1000
     if options:
         _add_options(workflow, start, options)

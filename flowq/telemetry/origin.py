@@ -17,7 +17,19 @@ from flowq.telemetry.sensitive import clip, end_span
 
 _ids = PrivateIds()
 _DEFAULTS = TelemetryOptions()
+_INHERITED = ("flowq.priority", "flowq.tenant")
 _ODD = 0x9E3779B97F4A7C15  # multiples of an odd number never repeat in 64 bits
+
+
+class Forked(NamedTuple):
+    """Where a fork came from."""
+
+    run_id: str
+    step: int
+    trace_id: bytes
+    session_id: int
+    """The id of the original's first session span."""
+    sampled: bool | None
 
 
 class Origin(NamedTuple):
@@ -32,10 +44,18 @@ class Origin(NamedTuple):
     baggage: Mapping[str, str]
     switches: Sequence[Any] | None
     description: str | None
+    attributes: Mapping[str, Any] | None = None
+    """The run's priority, tenant, key and deadline, as its spans have them."""
+    forked: Sequence[Any] | None = None
+    """For a fork, a `Forked`."""
 
     @property
     def options(self) -> TelemetryOptions:
         return _options(*self.switches) if self.switches else _DEFAULTS
+
+    def with_options(self, **options: Any) -> "Origin":
+        given = {f"flowq.{name}": value for name, value in options.items() if value}
+        return self._replace(attributes={**(self.attributes or {}), **given}) if given else self
 
     def session_id(self, number: int) -> int:
         return (self.seed + 2 * number * _ODD) % 2**64 or 1
@@ -104,9 +124,19 @@ def _read_caller(within: Context, tracer: tracers.RunTracer | None) -> tuple[Any
 
 def mint_child(graph: Described, parent: Origin, span_id: int) -> Origin:
     """A child run's origin, which keeps the parent's trace, sampling decision and baggage."""
+    given = parent.attributes or {}
     return parent._replace(
         caller=span_id,
         seed=_ids.generate_span_id(),
         switches=_switches(graph.telemetry),
         description=graph.description,
+        attributes={name: given[name] for name in _INHERITED if name in given} or None,
+        forked=None,
     )
+
+
+def mint_fork(graph: Described, original: Origin, run_id: str, step: int) -> Origin:
+    """A fork's origin. It has a trace of its own, and like any fork it keeps the original's key."""
+    forked = Forked(run_id, step, original.trace_id, original.session_id(1), original.sampled)
+    key = (original.attributes or {}).get("flowq.key")
+    return mint(graph)._replace(forked=forked).with_options(key=key)

@@ -13,7 +13,7 @@ from flowq.graph.edges import EdgeGroup
 from flowq.graph.nodes import Node
 from flowq.graph.routing import BUFFERED, DELIVERED
 from flowq.telemetry import celery_spans, installed, tracers
-from flowq.telemetry.origin import Origin
+from flowq.telemetry.origin import Forked, Origin
 from flowq.telemetry.sensitive import Problem, clip, end_span, show
 
 _MOST_RESULTS_SHOWN = 20
@@ -24,6 +24,10 @@ def _nanoseconds(seconds: float) -> int:
     return round(seconds * 1000) * _MILLISECOND
 
 
+def _traceparent(trace_id: int, span_id: int) -> str:
+    return f"00-{trace_id:032x}-{span_id:016x}-01"
+
+
 class RunTrace:
     """One process's view of a run's trace, within one invocation."""
 
@@ -31,6 +35,7 @@ class RunTrace:
         self.origin = origin
         self.options = origin.options
         self._run_id = run_id
+        self._invocation = invocation
         self.trace_id = int.from_bytes(origin.trace_id)
         tracer, sampled = tracers.current(self.options.source_name), origin.sampled
         if sampled is None:
@@ -90,6 +95,8 @@ class RunTrace:
                 "flowq.attempt": attempt,
                 "flowq.queue_wait": queue_wait,
             }
+            if self.origin.attributes:
+                attributes |= self.origin.attributes
             if role:
                 attributes["flowq.role"] = role
             if signal:
@@ -153,15 +160,20 @@ class RunTrace:
         if not self.tracer or self.options.disable_workflow_run:
             return
         origin, end = self.origin, _nanoseconds(at) + _MILLISECOND  # Redis's time is rounded down.
-        attributes = {
+        attributes: dict[str, Any] = {
             "workflow.id": f"{workflow}@{version}",
             "workflow.name": workflow,
             "session.id": self._run_id,
             "flowq.status": status,
+            **(origin.attributes or {}),
             **{f"flowq.{name}": value for name, value in steering.items()},
         }
         if origin.description:
             attributes["workflow.description"] = origin.description
+        forked, links = Forked(*origin.forked) if origin.forked else None, []
+        if forked:
+            attributes |= {"flowq.forked_from": forked.run_id, "flowq.forked_step": forked.step}
+            links = [_traceparent(int.from_bytes(forked.trace_id), forked.session_id)]
         session_id, outcome = origin.session_id(session), "error" if problem else "completed"
         for name, prefix, span_id, parent_id, start in (
             ("workflow_invoke", "workflow", self.parent_id, session_id, invoked),
@@ -173,9 +185,25 @@ class RunTrace:
             start = _nanoseconds(start)
             events = [(f"{prefix}.started", start), (f"{prefix}.{outcome}", end)]
             span = self.tracer.start(
-                name, within, self.trace_id, attributes, start, events=events, span_id=span_id
+                name, within, self.trace_id, attributes, start, links, events, span_id
             )
             end_span(span, end, problem, self.options.enable_sensitive_data)
+        if forked and invoked and self._invocation == 1 and forked.sampled is not False:
+            self._mark_original(self.tracer, forked, _nanoseconds(invoked))
+
+    def _mark_original(self, tracer: tracers.RunTracer, forked: Forked, at: int) -> None:
+        """The original's spans have ended, so a new one in its trace links to the fork."""
+        within = self.origin._replace(trace_id=forked.trace_id).context(forked.session_id, True)
+        attributes = {
+            "session.id": forked.run_id,
+            "flowq.fork": self._run_id,
+            "flowq.forked_step": forked.step,
+        }
+        link, trace_id = (
+            _traceparent(self.trace_id, self.parent_id),
+            int.from_bytes(forked.trace_id),
+        )
+        end_span(tracer.start("workflow.fork", within, trace_id, attributes, at, [link]), at)
 
 
 _BAGGAGE = Origin._fields.index("baggage")
@@ -224,7 +252,7 @@ class ExecutorSpan:
             return None
         # It is exported with the attempt's span, when it is known whether it committed.
         self._sends.append((span, time.time_ns()))
-        return f"00-{trace_id:032x}-{span.get_span_context().span_id:016x}-01"
+        return _traceparent(trace_id, span.get_span_context().span_id)
 
     def stop(self) -> None:
         """The outcome is about to go to Redis. Successors, and the run's end, come after this."""

@@ -108,8 +108,8 @@ class RunTracer:
         It `is_exposed` if the program's code can reach it while it is open.
         """
         links = [
-            Link(SpanContext(trace_id, int(traceparent[36:52], 16), True, SAMPLED))
-            for traceparent in traceparents
+            Link(SpanContext(int(each[3:35], 16), int(each[36:52], 16), True, SAMPLED))
+            for each in traceparents
         ]
         fields = {"kind": kind, "attributes": attributes, "links": links, "start_time": began}
         if self._ours and self._ours.has_short_cut and not is_exposed and len(links) <= MOST_LINKS:

@@ -34,6 +34,7 @@ class Span:
     id: str
     parent: str | None
     links: list[str]
+    linked_traces: list[str]
     kind: str
     attributes: dict
     events: dict[str, dict]
@@ -219,6 +220,7 @@ def _span(span, scope, resource):
         id=span.span_id.hex(),
         parent=span.parent_span_id.hex() or None,
         links=[link.span_id.hex() for link in span.links],
+        linked_traces=[link.trace_id.hex() for link in span.links],
         kind=KINDS[span.kind],
         attributes=as_dict(span.attributes),
         events={event.name: as_dict(event.attributes) for event in span.events},

@@ -379,3 +379,36 @@ def test_the_submitters_span_and_sampling_decision_hold_for_the_whole_run(collec
     for id in filter(sampled.get, sampled):
         assert Trace(collector, id, 13).tree()["workflow.session", "GET /order"] == 1
     assert all(sampled.get(span.trace_id, True) for span in collector.spans)
+
+
+def test_a_runs_options_are_on_its_spans_and_its_child_has_those_that_it_inherits(collector):
+    run = flows.nested.submit("go", priority=3, tenant="acme", key="nightly", deadline=600)
+    run.result(timeout=60)
+    inherited = {"flowq.priority": 3, "flowq.tenant": "acme"}
+    own = inherited | {"flowq.key": "nightly", "flowq.deadline": 600}
+    spans = collector.trace(run.trace_id, until=lambda spans: len(spans) >= 16)
+    of_runs = [span for span in spans if "session.id" in span.attributes]
+    assert len(of_runs) == 10
+    for span in of_runs:
+        options = {name: span.attributes[name] for name in own if name in span.attributes}
+        assert options == (own if span.attributes["session.id"] == run.id else inherited)
+
+
+def test_the_traces_of_a_fork_and_its_original_link_to_each_other(traced, collector):
+    run = flows.diamond.submit("go")
+    original = traced(run, 12).one("workflow.session")
+    fork = run.fork("Qux")
+
+    def span(name, trace_id):
+        def find():
+            return [it for it in collector.spans if (it.name, it.trace_id) == (name, trace_id)]
+
+        [found] = eventually(find)
+        return found
+
+    session, mark = span("workflow.session", fork.trace_id), span("workflow.fork", run.trace_id)
+    assert (session.links, session.linked_traces) == ([original.id], [run.trace_id])
+    assert session.attributes["flowq.forked_from"] == run.id
+    invocation = span("workflow_invoke", fork.trace_id)
+    assert (mark.links, mark.linked_traces) == ([invocation.id], [fork.trace_id])
+    assert (mark.parent, mark.attributes["flowq.fork"]) == (original.id, fork.id)

@@ -61,9 +61,10 @@ async def fork(
     ensure_telemetry()
     mark = encode([original.run_id, target.id, None if message is SAME_MESSAGE else [message]])
     streaming = original.meta.streaming
-    new = new_run(
-        workflow, mark, origin.mint(workflow), _options(original, options), streaming=streaming
+    traced = origin.mint_fork(
+        workflow, origin.Origin(*original.meta.trace), original.run_id, target.id
     )
+    new = new_run(workflow, mark, traced, _options(original, options), streaming=streaming)
     start = new.start
     start["spec"]["forked"] = {"run": original.run_id, "step": target.id}
     if b"key" in original.spec and "key" not in options:
