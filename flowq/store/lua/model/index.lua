@@ -28,7 +28,9 @@ end
 function index.tag(run, name, value)
   local tags = hash.edit(run, 'tags', {})
   if run.listed and not run.listed.tags then run.listed.tags = copy(tags) end
-  if not tags[name] and count(run.head, 'tagged', 1) > SCHEMA.MOST_TAGS then abort('tags', name) end
+  -- A fork has one more, which names its original.
+  local most = SCHEMA.MOST_TAGS + (run.spec.forked and 1 or 0)
+  if not tags[name] and count(run.head, 'tagged', 1) > most then abort('tags', name) end
   tags[name] = value
 end
 
