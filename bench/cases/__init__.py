@@ -43,6 +43,9 @@ CASES = [
     Case("steering", "fairness", "steering:fairness", 300),
     Case("steering", "tenants", "steering:tenants", 240),
     Case("steering", "tasks", "steering:tasks", 240),
+    Case("scale", "search", "history:search", 400),
+    Case("scale", "steps", "history:steps", 240),
+    Case("capacity", "diamond-memory", "history:memory"),
     Case("capacity", "redis", "capacity:redis"),
 ]
 GROUPS = list(dict.fromkeys(case.group for case in CASES))
