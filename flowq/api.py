@@ -42,11 +42,12 @@ from flowq.graph.tasks import TaskExecutor
 from flowq.local import local
 from flowq.settings import configure
 from flowq.telemetry.setup import configure_telemetry
-from flowq.values.codec import register_type
+from flowq.values.codec import GrowingList, register_type
 from flowq.views.drawing.viz import WorkflowViz
 from flowq.views.events import WorkflowEvent, WorkflowRunState
 from flowq.views.explanation import Explanation
 from flowq.views.steps import NotKept, StepRecord
+from flowq.views.usage import RunUsage, Tokens
 from flowq.workflow import Workflow, WorkflowBuilder
 
 # fmt: off
@@ -55,12 +56,13 @@ __all__ = [  # noqa: RUF022 (grouped by use)
     "executor", "FunctionExecutor", "Executor", "handler", "response_handler", "signal_handler",
     "WorkflowExecutor", "TaskExecutor",
     "WorkflowBuilder", "Case", "Default", "Workflow", "WorkflowViz",
-    "Retry", "Limit", "Failed", "resource", "register_type",
+    "Retry", "Limit", "Failed", "resource", "register_type", "GrowingList",
     # In a handler
     "WorkflowContext", "SyncWorkflowContext", "RetryAfter",
     # Running
     "Run", "AsyncRun", "Turn", "AsyncTurn", "runs", "requests", "StepRecord", "NotKept",
     "WorkflowRunResult", "WorkflowRunState", "WorkflowEvent", "Explanation",
+    "RunUsage", "Tokens",
     # Setting up
     "local", "configure", "configure_telemetry", "TelemetryOptions",
     # Refusals

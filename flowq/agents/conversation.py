@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from flowq.agents.messages import AgentExecutorResponse, Message, as_messages
+from flowq.values.codec import GrowingList
 
 Input = str | Message | AgentExecutorResponse
 
@@ -22,7 +23,7 @@ def extended(conversation: list[Message], messages: list[Message], step_key: str
         replace(message, message_id=message.message_id or f"{step_key}:{number}")
         for number, message in enumerate(messages, start)
     )
-    return list(dict.fromkeys([*conversation, *numbered]))
+    return GrowingList(dict.fromkeys([*conversation, *numbered]))
 
 
 def as_heard_by(executor_id: str, conversation: list[Message]) -> list[Message]:

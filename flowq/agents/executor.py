@@ -16,6 +16,7 @@ from flowq.errors import InvalidWorkflow
 from flowq.graph.executors import Executor, ExecutorOptions, StandsForExecutor
 from flowq.graph.handlers import Declaration, handler
 from flowq.graph.options import Retry, checks_options
+from flowq.values.codec import GrowingList
 
 _DEFAULT_RETRY = Retry(5, on=TRANSIENT)
 _OLDEST_PYDANTIC_AI = [2, 85]
@@ -48,7 +49,7 @@ class AgentExecutor(Executor):
         **options: Unpack[ExecutorOptions],
     ) -> None:
         self.agent: Any = agent
-        self.conversation: list[Any] = []
+        self.conversation: list[Any] = GrowingList()
         if not isinstance(agent, Agent):
             self.agent = _runner_of(agent, deps, usage_limits)
             self.waiting: dict[str, Any] = {}

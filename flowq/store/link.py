@@ -35,7 +35,7 @@ class Link:
             Batcher(self.connection, self.keys.base, self._caller, notices, keeps_replies=keeps)
             for keeps in (True, False)
         )
-        self.values = Values(self.connection, self.keys, self.work)
+        self.values = Values(self.connection, self.keys, self.work, self.read)
         self._has_said_full = False
 
     def _caller(self) -> Mapping[str, bool]:

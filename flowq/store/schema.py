@@ -44,7 +44,7 @@ FLEET_KEYS = {
     "exclusive": "hash: a workflow's key -> the run that holds it",
     "next:": "list, per workflow's key: the runs that wait for it",
     "tasks:": "hash, per workflow's node: step -> the user's Celery task that it waits for",
-    "value:": "hash, per stored value: its chunks, and how many runs use it",
+    "value:": "hash, per stored value: its chunks, its users, and for a segment the one before it",
     "staged": "zset: values being uploaded, by when they count as abandoned",
     "plans": "hash: digest -> what the scripts need to know of a workflow",
     "shapes:": "hash, per workflow and version: shape -> its rank and description",

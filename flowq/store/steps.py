@@ -8,7 +8,7 @@ from flowq.errors import FlowqError, StateConflict, WorkflowChanged
 from flowq.store.batching import operation_bytes
 from flowq.store.effects import Effect, Start, packed_commit
 from flowq.store.link import Link
-from flowq.store.packing import Item, Record, pack, unpack
+from flowq.store.packing import Item, Record, pack, travels_whole, unpack
 from flowq.store.records import Error, Step, Ticket
 from flowq.store.refusals import accepted, refusal_in
 from flowq.store.schema import Event
@@ -177,7 +177,7 @@ class Steps:
     def emit(self, ticket: Ticket, kind: str, value: Item) -> asyncio.Future[Any]:
         """An event that needs an upload must be awaited, or later ones would overtake it."""
         event = {"lease": ticket.lease, "type": _OUTPUT_TYPES.get(kind, kind), "value": value}
-        if isinstance(value, bytes) or value.is_attached:
+        if travels_whole(value):
             return self._call("emit", event, 4)
         return asyncio.ensure_future(self._link.write_packed("emit", pack(event), run=ticket.run))
 

@@ -10,8 +10,9 @@ from flowq.errors import NotFound
 from flowq.store.batching import Batcher
 from flowq.store.connection import CommandFailed, Connection
 from flowq.store.keys import Keys
-from flowq.store.packing import Large, Record, Value, unpack
+from flowq.store.packing import Chain, Large, Record, Value, unpack
 from flowq.store.schema import CHUNK_BYTES, MIB
+from flowq.store.segments import Segments
 
 # Redis drops a subscriber that is 8 MiB behind, and commits wait behind what is on its way.
 _TRANSFER_BYTES = 4 * MIB
@@ -66,10 +67,11 @@ class _ByteBudget:
 
 
 class Values:
-    def __init__(self, connection: Connection, keys: Keys, work: Batcher) -> None:
+    def __init__(self, connection: Connection, keys: Keys, work: Batcher, read: Batcher) -> None:
         self._connection = connection
         self._keys = keys
         self._work = work
+        self._segments = Segments(work, read)
         self._reading: dict[bytes, asyncio.Future[bytes | None]] = {}
         # Redis admits an upload by the memory that it has now, so few may be on their way at once.
         self._admitted = _ByteBudget(_TRANSFER_BYTES)
@@ -80,6 +82,10 @@ class Values:
         growth = sum(map(len, values)) - freed
         async with self._admitted(sum(map(len, values))):
             for value in values:
+                if isinstance(value, Chain):
+                    if refusal := await self._segments.upload(value, run):
+                        return refusal
+                    continue
                 # All of them are admitted with the first, or the rest might never fit.
                 staging = {"value": value.reference, "run": run, "growth": growth}
                 is_there, growth = await self._work.call("stage", staging), 0
@@ -113,9 +119,14 @@ class Values:
             if isinstance(value, dict) and b"id" in value and value[b"id"] not in enclosed
         }
         payloads = await asyncio.gather(*map(self._shared_read, wanted.values())) if wanted else ()
-        if None in payloads:
-            raise ValueGone("A stored value has gone: its run has moved on, or was deleted.")
         found = {**enclosed, **dict(zip(wanted, payloads, strict=True))}
+        # One at a time, since those of one run mostly share their segments.
+        cut = {it[b"id"]: it[b"chains"] for it in values if isinstance(it, dict) and _is_cut(it)}
+        for id, chains in cut.items():
+            if remainder := found[id]:
+                found[id] = await self._segments.join(remainder, chains)
+        if None in found.values():
+            raise ValueGone("A stored value has gone: its run has moved on, or was deleted.")
         return [_resolved(value, found) for value in values]
 
     def _shared_read(self, value: Record) -> asyncio.Future[bytes | None]:
@@ -147,6 +158,10 @@ class Values:
         values = [value for record in records for value in record.get(b"values", ())]
         payloads = iter(await self.read(values, enclosed))
         return [Parcel([next(payloads) for _ in it.get(b"values", ())], it) for it in records]
+
+
+def _is_cut(value: Record) -> bool:
+    return b"id" in value and b"chains" in value
 
 
 def _resolved(value: Value, found: Mapping[bytes, Any]) -> Any:

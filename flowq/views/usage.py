@@ -1,22 +1,27 @@
 """The tokens that a run's models have used."""
 
+from collections import Counter
 from dataclasses import dataclass
 
 from flowq.store import Store
 
 
-@dataclass(frozen=True)
+@dataclass(init=False, repr=False)
 class Tokens:
+    """Counts by kind, as they were given to `ctx.add_usage`. A kind that was not counts as 0."""
+
     counts: dict[str, int]
-    """By kind, as they were given to `ctx.add_usage`."""
+
+    def __init__(self, /, **counts: int) -> None:
+        self.counts = {kind: count for kind, count in sorted(counts.items()) if count}
 
     @property
     def input_tokens(self) -> int:
-        return self.counts.get("input_tokens", 0)
+        return self["input_tokens"]
 
     @property
     def output_tokens(self) -> int:
-        return self.counts.get("output_tokens", 0)
+        return self["output_tokens"]
 
     @property
     def total_tokens(self) -> int:
@@ -25,14 +30,24 @@ class Tokens:
     def __getitem__(self, kind: str) -> int:
         return self.counts.get(kind, 0)
 
+    def __add__(self, other: "Tokens") -> "Tokens":
+        return Tokens(**Counter(self.counts) + Counter(other.counts))
 
-RunUsage = dict[str, Tokens]
-"""By model."""
+    def __repr__(self) -> str:
+        return f"Tokens({', '.join(f'{kind}={count}' for kind, count in self.counts.items())})"
+
+
+class RunUsage(dict[str, Tokens]):
+    """By model."""
+
+    @property
+    def total(self) -> Tokens:
+        return sum(self.values(), Tokens())
 
 
 async def usage_of(store: Store, run_id: str) -> RunUsage:
     stored = (await store.reads.watch(run_id, fields=["usage"])).extra(b"usage") or {}
-    return {
-        model.decode(): Tokens({kind.decode(): count for kind, count in dict(counts).items()})
+    return RunUsage(
+        (model.decode(), Tokens(**{kind.decode(): n for kind, n in dict(counts).items()}))
         for model, counts in sorted(stored.items())
-    }
+    )

@@ -20,6 +20,7 @@ def references(thing):
     if isinstance(thing, dict):
         if b"id" in thing and b"size" in thing:
             yield thing[b"id"]
+            yield from references(thing.get(b"chains"))
         else:
             for part in thing.values():
                 yield from references(part)
@@ -64,6 +65,7 @@ class Audit:
             if fields.get(b"format") == b"%d" % schema.FORMAT:
                 found = self._of_run(id, fields, expiring.get(id.encode()), listed[id], users)
                 yield from (f"{id}: {problem}" for problem in found)
+        users.update(id for _, id in _each(client, ["HGET", "previous"], self.under("value")) if id)
         staged = set(client.zrange(keys("staged"), 0, -1))
         for name, count in each(client, ["HGET", "users"], self.under("value")):
             id = name.removeprefix(keys("value")).encode()

@@ -8,6 +8,7 @@ from flowq.values.codec.declared import check_type
 from flowq.values.codec.decoder import decode
 from flowq.values.codec.encoder import encode
 from flowq.values.codec.fingerprint import digest
+from flowq.values.codec.growing import GrowingList
 from flowq.values.codec.kinds import register_type
 
-__all__ = ["check_type", "decode", "digest", "encode", "register_type"]
+__all__ = ["GrowingList", "check_type", "decode", "digest", "encode", "register_type"]

@@ -52,7 +52,7 @@ def _build_table(parts: list[Any]) -> list[Any]:
 _BUFFER = int(Tag.BUFFER)
 _TABLE = _Marker(_build_table)
 _STANDARD_MARKERS = {
-    **{(int(kind.tag), b""): _marker_for(kind) for kind in STANDARD.values()},
+    **{(int(kind.tag), kind.name.encode()): _marker_for(kind) for kind in STANDARD.values()},
     **{(int(tag), b""): _Marker(build) for tag, build in tables.BUILDERS.items()},
     (int(Tag.TABLE), b""): _TABLE,
 }

@@ -7,7 +7,7 @@ a library's type, and `[class, field names]` for a user's class, followed by the
 that an outline must hide, if there are any.
 
 A long list may be stored by columns, as `tables` describes. The bytes of arrays follow the msgpack,
-as `buffers` describes.
+as `buffers` describes. `growing` has the form of a list whose items are stored once.
 """
 
 from collections.abc import Callable, Sequence
@@ -62,6 +62,7 @@ class Tag(IntEnum):
     LISTS = 35
     MIXED = 36
     REPEATED = 37
+    GROWING_LIST = 38
     # From here on, a marker names a class.
     ENUM = 64
     DATACLASS = 65
@@ -90,7 +91,7 @@ class Kind:
     step: Callable[[Sequence[Any], int], str] = lambda parts, index: ""
     # False for a value whose parts are not a level of nesting to the user, such as a date.
     nests: bool = True
-    # The stored name of a library's type.
+    # The stored name of a library's type, or of one whose marker is searched for.
     name: str = ""
     # True if it also carries the subclasses that its own library defines.
     is_family: bool = False

@@ -13,6 +13,7 @@ from uuid import UUID
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from flowq.errors import UnreadableValue
+from flowq.values.codec import growing
 from flowq.values.codec.format import (
     SCALARS,
     UNSET,
@@ -163,6 +164,7 @@ STANDARD: dict[type, Kind] = {
     # Only a dict with a key that is not a scalar, and an int past 64 bits, take these forms.
     dict: container(Tag.DICT, _split_pairs, _build_pairs, step=_pair_step),
     int: leaf(Tag.BIG_INT, lambda v: [v], lambda p: int.from_bytes(p[0], signed=True)),
+    growing.GrowingList: growing.KIND,
     tuple: container(Tag.TUPLE, list, tuple, step=index_step),
     set: container(Tag.SET, list, set, step=_member_step),
     frozenset: container(Tag.FROZENSET, list, frozenset, step=_member_step),

@@ -20,7 +20,8 @@ from flowq.values.codec.format import NATIVE, Columns, Kind, Tag
 from flowq.values.codec.kinds import kind_of
 
 # The digest sorts the parts of the first three, and the encoder checks each registered value.
-_ONE_BY_ONE = (Tag.DICT, Tag.SET, Tag.FROZENSET, Tag.REGISTERED)
+# A growing list's items must stay together.
+_ONE_BY_ONE = (Tag.DICT, Tag.SET, Tag.FROZENSET, Tag.REGISTERED, Tag.GROWING_LIST)
 _MOST_GROUPS = 8
 _SHORT_LIST = 16
 _MOST_JOINED_ITEMS = 2_000_000

@@ -3,6 +3,7 @@
 import threading
 from collections import Counter
 
+from flowq import Tokens
 from flowq.agents import ToolApproval
 from tests.agents.model_server import Reply
 from tests.agents.pydantic_ai import crashing
@@ -17,6 +18,8 @@ REPLIES = {
     "boss-1": Reply("Two. ", [("refund", "{}")]),
     "boss-2": Reply("Three."),
 }
+for number, reply in enumerate(REPLIES.values()):
+    reply.usage = (10**number, 2 * 10**number)  # Each reply has a digit of the sum to itself.
 TOOLS = ["reserve", "charge", "delegate", "refund"]
 POINTS = [*REPLIES, *TOOLS, "approval"]
 # While a run is held at one of these, the tool beside it finishes.
@@ -31,7 +34,7 @@ def approve(run):
     run.respond(question.request_id, ToolApproval(True))
 
 
-def test_no_recorded_call_repeats_and_each_tool_keeps_its_key():
+def test_no_recorded_call_repeats_or_counts_twice_and_each_tool_keeps_its_key():
     asked, never = Counter(), threading.Event()
 
     def respond(request):
@@ -73,3 +76,4 @@ def test_no_recorded_call_repeats_and_each_tool_keeps_its_key():
                 tool: 1 + (tool == point) for tool in TOOLS
             }, point
             assert len({key for each in keys.values() for key in each}) == len(TOOLS), point
+            assert run.usage() == {"tiny-0613": Tokens(input_tokens=11111, output_tokens=22222)}

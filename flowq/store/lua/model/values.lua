@@ -1,6 +1,9 @@
 -- A value is a small payload, or { id, size, preview } for one that is stored once under the hash
 -- of its bytes. Each run counts how often it refers to a stored value, and the value counts its
 -- runs. With no `id`, it is a preview: all that history has kept.
+--
+-- A value may have `chains`, each the last segment of a growing list that was cut out of it. A
+-- segment is a stored value too, which counts as a user of the `previous` one.
 
 local function stored(id)
   return hash.open(key.value .. id)
@@ -34,6 +37,7 @@ function values.retain(run, value)
   if type(value) == 'table' and value.id then
     run.head.holding = true
     if hash.count(hash.open(key.holds .. run.id), value.id, 1) == 1 then adopt(value) end
+    values.retain_all(run, value.chains)
   end
   return value
 end
@@ -54,6 +58,7 @@ end
 function values.release(run, value)
   if type(value) == 'table' and value.id then
     if hash.count(hash.open(key.holds .. run.id), value.id, -1) == 0 then values.let_go(value.id) end
+    values.release_all(run, value.chains)
   end
 end
 
@@ -61,9 +66,34 @@ function values.release_all(run, list)
   for _, value in ipairs(list or EMPTY) do values.release(run, value) end
 end
 
--- Deletes a value that no run uses.
+-- Deletes a value that nothing uses, and the segments that only it kept. The rest of a long chain
+-- is left to a later sweep.
 function values.sweep(id)
-  if hash.number(stored(id), 'users') <= 0 then buffer.drop(stored(id)) end
+  while hash.number(stored(id), 'users') <= 0 do
+    local previous = hash.text(stored(id), 'previous')
+    buffer.drop(stored(id))
+    if not previous or hash.count(stored(previous), 'users', -1) > 0 then return end
+    if not spend(4) then return zset.set(key.staged, previous, now) end
+    id = previous
+  end
+end
+
+-- Returns a segment's bytes, if Redis has it, and the id of the one before it.
+function values.segment(id)
+  hash.fetch(stored(id), '1', 'previous')
+  return hash.text(stored(id), '1'), hash.text(stored(id), 'previous')
+end
+
+function values.has_segment(id)
+  return hash.text(stored(id), '1') and true
+end
+
+function values.add_segment(id, data, previous)
+  if values.has_segment(id) then return end
+  hash.set(stored(id), '1', data)
+  if not previous then return end
+  hash.set(stored(id), 'previous', previous)
+  hash.count(stored(previous), 'users', 1)
 end
 
 function values.flush()

@@ -47,7 +47,7 @@ local function sweep_set(name, sweep_one)
     zset.set(name, each.member, false)
     sweep_one(each.member)
   end
-  return #due == PAGE
+  return #due == PAGE or (due[1] and call.budget <= 0)
 end
 
 local function forget_caller(caller)
