@@ -17,6 +17,7 @@ from flowq.graph.handlers import DeclaresTypes, Sent, Yielded
 from flowq.graph.options import check_name
 from flowq.store.effects import Effect
 from flowq.store.packing import Item, encode
+from flowq.store.records import text
 from flowq.store.schema import INLINE_BYTES
 from flowq.views.events import ENGINE_EVENTS, WorkflowEvent
 
@@ -48,6 +49,11 @@ class Context(DeclaresTypes[Sent, Yielded]):
     @property
     def run_id(self) -> str:
         return self._ticket.meta.run_id
+
+    @property
+    def turn_id(self) -> str | None:
+        """In a session: the turn that this step belongs to. It is "" for the first input."""
+        return text(self._ticket.step.fields, b"turn")
 
     @property
     def attempt(self) -> int:

@@ -33,8 +33,12 @@ class Segments:
             "find_segment", {"ids": [segments[n - 1].id for n in lengths]}
         )
         for page in _in_pages(segments[lengths[found - 1] if found else 0 :]):
-            request = {"previous": page[0].previous, "run": run, "bytes": _size(page)}
-            request["segments"] = [(segment.id, segment.data) for segment in page]
+            request = {
+                "previous": page[0].previous,
+                "segments": [(segment.id, segment.data) for segment in page],
+                "run": run,
+                "bytes": sum(len(segment.data) for segment in page),
+            }
             reply = await self._work.call("put_segments", request, 4 * len(page))
             if reply is False:  # The chain's last user has just let it go.
                 return await self.upload(chain, run)
@@ -76,15 +80,12 @@ class Segments:
 
     def _remember(self, segment: Segment) -> None:
         if segment.id in self._cache:
-            return self._cache.move_to_end(segment.id)
+            self._cache.move_to_end(segment.id)
+            return
         self._cache[segment.id] = segment
         self._cached_bytes += len(segment.data)
         while self._cached_bytes > _CACHE_BYTES:
             self._cached_bytes -= len(self._cache.popitem(last=False)[1].data)
-
-
-def _size(segments: Sequence[Segment]) -> int:
-    return sum(len(segment.data) for segment in segments)
 
 
 def _in_pages(segments: Sequence[Segment]) -> Iterator[list[Segment]]:

@@ -65,7 +65,7 @@ class Audit:
             if fields.get(b"format") == b"%d" % schema.FORMAT:
                 found = self._of_run(id, fields, expiring.get(id.encode()), listed[id], users)
                 yield from (f"{id}: {problem}" for problem in found)
-        users.update(id for _, id in _each(client, ["HGET", "previous"], self.under("value")) if id)
+        users.update(id for _, id in each(client, ["HGET", "previous"], self.under("value")) if id)
         staged = set(client.zrange(keys("staged"), 0, -1))
         for name, count in each(client, ["HGET", "users"], self.under("value")):
             id = name.removeprefix(keys("value")).encode()

@@ -1,5 +1,6 @@
 """The handlers of a node whose agent is pydantic-ai's: a turn, and the answer to an approval."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, Never, Protocol
 
@@ -19,9 +20,11 @@ from flowq.agents.pydantic_ai import history
 from flowq.agents.pydantic_ai.messages import Input, read_input
 from flowq.agents.pydantic_ai.outputs import answer_type
 from flowq.agents.pydantic_ai.runner import AgentRunner, EditRefused, Validations
+from flowq.client.async_run import AsyncRun
 from flowq.engine.context import WorkflowContext
-from flowq.errors import InvalidWorkflow
+from flowq.errors import InvalidWorkflow, NotFound
 from flowq.graph.handlers import Declaration, declared_in, handler, response_handler
+from flowq.views.events import WorkflowRunState
 
 Context = WorkflowContext[Never, Never]
 
@@ -41,6 +44,7 @@ class WaitingTurn:
     usage: dict[str, Any]
     """What it has spent, since the usage limits hold for the whole turn."""
     requests: dict[str, ToolApprovalRequest]
+    session_turn_id: str | None
     answers: dict[str, ToolApproval] = field(default_factory=dict)
 
 
@@ -70,6 +74,7 @@ def declarations(runner: AgentRunner) -> list[Declaration]:
 
 
 async def _begin(node: Node, inputs: list[Input], ctx: Context) -> Any:
+    await _forget_dropped_turns(node, ctx)
     heard = {id for revision in node.conversation for id in revision.heard}
     incoming = read_input(inputs, node.id, heard)
     before, prompt = history.current(node.conversation), incoming.prompt
@@ -84,6 +89,16 @@ async def _begin(node: Node, inputs: list[Input], ctx: Context) -> Any:
         message_history=[*history.load(before), *incoming.earlier],
     )
     return await _conclude(node, ctx, before, result, incoming.message_ids, validations)
+
+
+async def _forget_dropped_turns(node: Node, ctx: Context) -> None:
+    """No answer will come for a turn that its session has dropped."""
+    for key, waiting in list(node.waiting.items()):
+        if waiting.session_turn_id not in (None, ctx.turn_id):
+            with suppress(NotFound):  # A fork has other turns, but may have inherited the request.
+                status = await AsyncRun(ctx.run_id).turn(waiting.session_turn_id).status()
+                if status in (WorkflowRunState.CANCELLED, WorkflowRunState.FAILED):
+                    del node.waiting[key]
 
 
 async def _go_on(
@@ -153,5 +168,5 @@ async def _conclude(
         await ctx.request_info(requests[id], ToolApproval)
     own = [message for message in after if message not in known]
     usage = JSON_CODEC.dump(RunUsage, result.usage)
-    node.waiting[key] = WaitingTurn(own, not before, heard, usage, requests)
+    node.waiting[key] = WaitingTurn(own, not before, heard, usage, requests, ctx.turn_id)
     return None
