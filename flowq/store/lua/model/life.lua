@@ -168,8 +168,11 @@ function life.cancel(run, interrupt, reason)
   stopping.begin(run, 'cancelled', interrupt)
 end
 
+-- A run that has stopped meanwhile stays so, and finishes if it is resumed.
 function life.finish(run)
-  if not run.head.stopped then stopping.begin(run, 'finished', false) end
+  local head = run.head
+  head.finishing = head.stopped ~= 'finished' and head.stopped and true or nil
+  if not head.stopped then stopping.begin(run, 'finished', false) end
 end
 
 function timers.alarms.deadline(run)
@@ -215,6 +218,7 @@ function life.resume(run)
   local failed = head.error and head.error.step and steps.get(run, head.error.step)
   head.stopped, head.error, head.reason, head.alert, head.overtaken = nil, nil, nil, nil, nil
   stopping.end_interruption(run)
+  if head.finishing then life.finish(run) end
   if failed and failed.map then maps.retry_failed(run, failed) end
   if run.spec.key and not (head.keyed or head.blocked) then exclusive.acquire(run) end
   chores.add(run, { kind = 'unpark' })

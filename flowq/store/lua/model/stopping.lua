@@ -93,6 +93,7 @@ local function drop_turn(run)
     chores.add(run, { kind = 'drop_steps', turn = head.turn, after = first - 1 })
   else
     head.stopped, head.error, head.undoing, head.undone, head.overtaken = nil, nil, nil, nil, nil
+    head.finishing = nil
     stopping.end_interruption(run)
     chores.add(run, { kind = 'unpark' }) -- Only to empty the queue of parked steps.
   end
