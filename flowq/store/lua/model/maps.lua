@@ -127,8 +127,8 @@ end
 
 function effects.kinds.result(run, step, effect)
   local collector = steps.get(run, step.collector)
-  -- The collector's input has changed, so it is no longer the step that it was.
-  if step.map_retry then
+  -- A collector that has run with other input is no longer the step that it was.
+  if step.map_retry and collector.attempt > 1 then
     collector.name = mix(migration.as_hash(collector.name), step.name)
     if collector.calls then series.drop(run, 'calls', collector.n, collector.calls) end
     collector.calls = nil
@@ -138,12 +138,23 @@ function effects.kinds.result(run, step, effect)
   })
 end
 
+local function is_at_most_failures(map)
+  return (map.failed or 0) >= (map.most_failures or math.huge)
+end
+
+-- Whether the item's failure becomes its result. One too many cannot fail a run that has stopped
+-- already, so that item waits for resume() like any other failed step.
+function maps.collects(run, step)
+  local map = steps.look(run, step.collector).map
+  return map.collect and not (run.head.stopped and is_at_most_failures(map))
+end
+
 -- Makes an item's failure its result, in a map that collects those.
 function maps.collect_failure(run, step, problem)
   local collector = steps.get(run, step.collector)
   local map = collector.map
   local is_undone = step.child and undo.undo_child(run, step)
-  if (map.failed or 0) >= (map.most_failures or math.huge) then
+  if is_at_most_failures(map) then
     life.fail(run, {
       type = 'TooManyFailures', executor = problem.executor, step = collector.n,
       traceback = problem.traceback,

@@ -179,8 +179,7 @@ end
 
 -- The step has failed for good.
 function steps.fail(run, step, problem)
-  local is_collected = step.role == 'item' and problem.type ~= 'WorkflowChanged'
-    and steps.look(run, step.collector).map.collect
+  local is_collected = step.role == 'item' and problem.type ~= 'WorkflowChanged' and maps.collects(run, step)
   local closes = is_collected or IS_CLEAN_UP[step.role] or run.head.stopped == 'finished'
   steps.end_attempt(run, step, problem, closes and steps.is_executor(step))
   step.failures, step.losses, step.crashes = nil, nil, nil
