@@ -20,13 +20,15 @@ _DETAIL = (
     b"parents",
     b"role",
     b"laps",
+    b"origins",
     b"map",
     b"item",
     b"child",
     b"signal",
     b"changed_state",
 )
-_OF_AN_ENTRY = (b"source", b"parent", b"error", b"attempt", b"key", b"notes")
+_OF_AN_ENTRY = (b"source", b"parent", b"error", b"attempt", b"key", b"notes", b"origins")
+_OF_A_DISPATCH = (b"n", b"site", b"queue", b"parents", b"laps", b"origins", b"sender")
 _MOST_ENTRIES_IN_HISTORY = 256
 
 
@@ -163,22 +165,21 @@ class Seed:
                     yield step
 
     def _rounds(self) -> Iterator[Effect]:
-        again = self._lineage.again
-        for step in self._gathering("join"):
-            if all(parent in again for parent in step.parents):
+        """A round with nothing to inherit is set up too if a later one has something, or its
+        batches would go to that one."""
+        again, rounds = self._lineage.again, list(self._gathering("join"))
+        last = {it.executor_id: it.id for it in rounds if not again.issuperset(it.parents)}
+        for step in rounds:
+            if step.id > last.get(step.executor_id, 0):
                 continue
-            batches = [it for it in self._input(step) if it.fields[b"parent"] not in again]
-            for position, batch in enumerate(batches):
-                join, source = self._fit.join_into(step, batch.fields[b"parent"])
-                if not position:
-                    yield {
-                        "kind": "seed_round",
-                        "n": step.id,
-                        "join": join,
-                        "target": self._fit.target(step),
-                    }
-                entry = self._entry(step, batch) | {"laps": step.fields.get(b"laps")}
-                yield {"kind": "seed_batch", "n": step.id, "source": source, "batch": entry}
+            join, _ = self._fit.join_into(step, step.parents[0])
+            where = {"n": step.id, "join": join, "target": self._fit.target(step)}
+            yield {"kind": "seed_round", **where}
+            for batch in () if again.issuperset(step.parents) else self._input(step):
+                if (parent := batch.fields[b"parent"]) not in again:
+                    _, source = self._fit.join_into(step, parent)
+                    entry = self._entry(step, batch) | {"laps": step.fields.get(b"laps")}
+                    yield {"kind": "seed_batch", **where, "source": source, "batch": entry}
 
     def _maps(self) -> Iterator[Effect]:
         lineage = self._lineage
@@ -215,7 +216,7 @@ class Seed:
         return _picked(old, (b"count", b"issued", b"page", b"offset")) | book
 
     def _fields(self, step: StepRecord) -> dict[str, Any]:
-        kept = _picked(step.fields, (b"parents", b"laps", b"role"))
+        kept = _picked(step.fields, (b"parents", b"laps", b"origins", b"role"))
         return {"n": step.id, **self._fit.target(step), **kept}
 
     def _values(self, step: StepRecord) -> list[Item]:
@@ -234,7 +235,7 @@ class Seed:
         if b"sender" in old:
             self._fit.check_edges(step)
             [messages] = self._input(step)
-            dispatch = _picked(old, (b"n", b"site", b"queue", b"parents", b"laps", b"sender"))
+            dispatch = _picked(old, _OF_A_DISPATCH)
             dispatch |= parcel(self._items(step, messages), notes=messages.fields[b"notes"])
             yield from ({"kind": "seed_step", "step": dispatch}, ready)
             return

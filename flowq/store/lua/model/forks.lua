@@ -1,5 +1,5 @@
 -- The effects that set a fork up. They are the commit of a step that is there for nothing else.
--- Steps keep the numbers that they had in the original, and get new names. client/fork.py decides
+-- Steps keep the numbers that they had in the original, and get new names. client/fork/ decides
 -- what is inherited.
 
 local function renamed(run, seed, step)
@@ -11,15 +11,20 @@ function effects.kinds.inherit(run, _, effect)
   history.inherit(run, effect.step, effect.detail, effect.past)
 end
 
--- A round of a join, some of whose batches are inherited.
+-- A round of a join keeps its place among the others. A reachable join finds its rounds by origin.
 function effects.kinds.seed_round(run, seed, effect)
+  if plans.of(run).joins[effect.join].reachable then return end
   joins.open_round(run, effect.join, effect.target, seed.turn, nil, effect.n)
 end
 
-function effects.kinds.seed_batch(run, _, effect)
-  local batch = effect.batch
+function effects.kinds.seed_batch(run, seed, effect)
+  local batch, planned = effect.batch, plans.of(run).joins[effect.join]
   batch.name = lineage(run.spec.nonce, 'batch' .. effect.n, effect.source)
-  joins.add_batch(run, steps.get(run, effect.n), effect.source, batch)
+  if not planned.reachable then
+    return joins.add_batch(run, steps.get(run, effect.n), effect.source, batch)
+  end
+  local origin = (batch.origins or EMPTY)[planned.parts_at]
+  joins.place(run, effect.join, effect.target, seed.turn, origin, effect.source, batch)
 end
 
 -- A collector, some of whose results are inherited.
@@ -41,7 +46,6 @@ end
 -- Any other step. What it has gathered follows, and then the effect that lets it go.
 function effects.kinds.seed_step(run, seed, effect)
   local step = renamed(run, seed, effect.step)
-  step.sender = step.sender and step.name
   if effect.wait then return waits.open(run, step, effect.wait) end
   steps.add(run, step)
 end

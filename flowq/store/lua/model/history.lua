@@ -102,7 +102,8 @@ function history.describe(run, step, done)
   local detail = {
     name = step.name, parents = step.parents, trail = step.trail, outputs = step.outputs,
     role = step.role, turn = step.turn, laps = step.laps, map = step.collector, item = step.item,
-    child = step.child, undoes = step.undoes and undo.entry(run, step.undoes).n,
+    origins = step.origins, child = step.child,
+    undoes = step.undoes and undo.entry(run, step.undoes).n,
     signal = step.role == 'signal' and step.notes[1] or step.wait and step.wait.signal or nil,
   }
   if run.spec.record ~= false and affords(run, 32) then
