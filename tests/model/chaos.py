@@ -5,6 +5,7 @@ The seed fixes the workflows, the runs and the order of faults, but not the inst
 
 import argparse
 import asyncio
+import logging
 import random
 import shutil
 import sys
@@ -14,6 +15,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from tests.model import ledger
 from tests.model.cases import cases, serving
 from tests.model.checker import check
 from tests.model.driver import Driver
@@ -21,7 +23,8 @@ from tests.model.faults import Saboteur, schedule
 from tests.support.fleet import Fleet, RedisServer
 from tests.support.proxy import Proxy
 
-_DURABLE = ("--appendonly", "yes", "--appendfsync", "always")
+_DURABLE = ("--appendonly", "yes", "--appendfsync", "always", "--repl-diskless-sync-delay", "0")
+_KEPT_BACK = 16
 
 
 @dataclass
@@ -49,17 +52,26 @@ def soak(folder, seed, runs, faults, *, lease_seconds=2):
     with Proxy(server.port) as proxy:
         options = {"server": server, "lease_seconds": lease_seconds, "redis_url": proxy.url}
         with Fleet(folder, ["tests.model.served"], **options) as fleet:
-            saboteur = Saboteur(fleet, proxy, lease_seconds, serving(seed, to_play))
-            played = asyncio.run(_play(to_play, faults, saboteur, report))
-            report.problems += saboteur.problems + check(played, server.client)
+            fleet.is_spoiled = True  # The checker makes the audit, and reports what it finds.
+            driver = Driver()
+            saboteur = Saboteur(fleet, proxy, driver, lease_seconds, serving(seed, runs))
+            played = asyncio.run(_play(to_play, faults, driver, saboteur, report))
+            report.problems += saboteur.problems + check(played, fleet.redis.client)
+            actions = Counter(action for action, _ in _distinct(ledger.read()))
             logs = fleet.logs()
     report.faults = saboteur.struck
     report.counts = Counter(
         {
             "runs": len(played),
             "executor steps": sum(case.expected.seen["step"] for case, _ in played),
-            "stalled as they must": sum(outcome.end == "JoinStalled" for _, outcome in played),
-            "resumed": sum(bool(o.failures or o.cancellations) for _, o in played),
+            "outside effects": actions["do"],
+            "effects undone": actions["undo"],
+            "runs that failed or were undone as they must": sum(
+                o.end != "completed" for _, o in played
+            ),
+            "runs that were interrupted": sum(o.was_interrupted for _, o in played),
+            "runs in flight at a failover": sum(o.was_rewound for _, o in played),
+            "submissions lost in one": saboteur.submissions_lost,
             "replies to commits dropped": saboteur.replies_dropped,
             "steps lost with a worker": logs.count("was lost"),
             "stale attempts refused": logs.count("Its work is discarded"),
@@ -68,18 +80,19 @@ def soak(folder, seed, runs, faults, *, lease_seconds=2):
     return report
 
 
-async def _play(cases, faults, saboteur, report):
-    driver, parts = Driver(), len(faults) + 1
+def _distinct(lines_by_run):
+    return {(line.action, line.key) for lines in lines_by_run.values() for line in lines}
+
+
+async def _play(cases, faults, driver, saboteur, report):
+    parts = len(faults) + 1
     shares = [cases[i * len(cases) // parts : (i + 1) * len(cases) // parts] for i in range(parts)]
     await saboteur.start_workers()
     try:
         for share, (fault, target) in zip(shares, faults, strict=False):
-            await driver.start(share[:-5])
-            await saboteur.wait_for(target)
-            # Kept back, so that the fault finds runs in flight however long that wait was.
-            await driver.start(share[-5:])
-            await saboteur.strike(fault, target)
-            if not driver.in_flight:
+            await driver.start(share[:-_KEPT_BACK])
+            await saboteur.strike(fault, target, share[-_KEPT_BACK:])
+            if target != "fleet" and not driver.in_flight:
                 report.problems.append(f"{fault} struck an idle fleet. Use more runs.")
         await driver.start(shares[-1])
     except TimeoutError as error:
@@ -94,8 +107,9 @@ def main():
     )
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2], help="one soak for each")
     parser.add_argument("--runs", type=int, default=2500, help="for each seed")
-    parser.add_argument("--faults", type=int, default=30, help="for each seed")
+    parser.add_argument("--faults", type=int, default=36, help="for each seed")
     options, total, began = parser.parse_args(), Report(), time.monotonic()
+    logging.getLogger("flowq").setLevel(logging.ERROR)  # Clients warn of the faults.
     for seed in options.seeds:
         folder = Path(tempfile.mkdtemp(prefix="flowq-chaos-"))
         report = soak(folder, seed, options.runs, schedule(random.Random(seed), options.faults))

@@ -1,12 +1,15 @@
 """Finds what is wrong once every run has ended: in what clients saw, and in what Redis holds."""
 
+import re
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 from flowq.store.keys import Keys
 from flowq.store.packing import unpack
 from flowq.store.records import Entry
 from flowq.values import codec
+from tests.model.balance import check_ledger
+from tests.model.plans import POKE
 from tests.support.audit import Audit, each
 
 _KEYS = Keys("")
@@ -15,8 +18,11 @@ _OF_WORK_IN_HAND = (
     *("ready", "strays", "rejected", "losses", "lease", "timers", "cancelling", "staged"),
     *("limit", "starts", "waiting", "exclusive", "next", "tasks"),
 )
-# What a completed run keeps, by the part of the field's name before the colon.
-_OF_A_RESULT = {"format", "spec", "head", "tags", "signals", "x", "v", "o", "e", "q", "t", "d"}
+# What a completed run keeps: its result, its history, the signals that nobody took, and the entries
+# in its own queues of the steps that finish() dropped.
+_OF_A_RESULT = re.compile(
+    r"format|spec|head|tags|signals|[xvoeqtdg]:.*|f\d*:(children|parked|[kw]answer-.*|wnever)"
+)
 
 
 def check(played, client, *, patience=30):
@@ -26,8 +32,18 @@ def check(played, client, *, patience=30):
     deadline = time.monotonic() + patience
     while (in_fleet := list(_check_fleet(Audit(client)))) and time.monotonic() < deadline:
         time.sleep(0.2)
-    audit, cases = Audit(client), {case.id: case for case, _ in played}
-    return [*problems, *in_fleet, *audit.problems(), *_check_runs(audit, cases)]
+    audit, failed_children = Audit(client), []
+    problems += [*in_fleet, *audit.problems()]
+    by_id = {case.id: (case, outcome) for case, outcome in played}
+    for name, fields in each(client, ["HGETALL"], audit.under("run")):
+        run_id = name.removeprefix(_KEYS("run"))
+        fields = {field.decode(): value for field, value in fields.items()}
+        problems += (f"{run_id}: {p}" for p in _check_run(fields))
+        if run_id in by_id:
+            problems += (f"{run_id}: {p}" for p in _check_commits(fields, *by_id[run_id]))
+        elif "/~" in run_id and unpack(fields["head"])[b"status"] == b"failed":
+            failed_children.append(run_id)
+    return [*problems, *check_ledger(played, tuple(failed_children))]
 
 
 def by_channel(plan, outputs):
@@ -43,23 +59,44 @@ def by_channel(plan, outputs):
 
 def _compare(case, outcome):
     expected = case.expected
-    end = "JoinStalled" if expected.batches_left else "completed"
-    if outcome.end != end:
-        yield f"should be {end}, but is {outcome.end}"
+    if outcome.end not in case.ends:
+        yield f"should be {' or '.join(sorted(case.ends))}, but is {outcome.end}"
         return
-    if outcome.failures > expected.seen["broken"]:
+    if outcome.failures > expected.seen["broken"] and not (case.plan.undoes or case.gives_up):
         yield f"failed {outcome.failures} times for {expected.seen['broken']} broken steps"
-    position = 0
-    for n, outputs in enumerate(expected.turns):
-        is_last = n == len(expected.turns) - 1
-        got = outcome.outputs[position : None if is_last else position + len(outputs)]
+    if outcome.deadlines and "deadline" not in case.options:
+        yield "passed a deadline that it did not have"
+    handled = Counter(output.value for output in outcome.outputs if output.channel == POKE)
+    accepted = Counter(outcome.pokes)
+    if handled - accepted or (outcome.end == "completed" and accepted - handled):
+        yield f"accepted the signals {outcome.pokes}, but handled {list(handled.elements())}"
+    yield from (_compare_turns if case.is_whole(outcome.end) else _compare_part)(case, outcome)
+
+
+def _without_pokes(outputs):
+    return [output for output in outputs if output.channel != POKE]
+
+
+def _compare_turns(case, outcome):
+    position, turns, everything = 0, case.expected.turns, _without_pokes(outcome.outputs)
+    for n, outputs in enumerate(turns):
+        got = everything[position : None if n == len(turns) - 1 else position + len(outputs)]
         position += len(outputs)
         wanted, found = by_channel(case.plan, outputs), by_channel(case.plan, got)
         if wrong := [c for c in wanted | found if wanted.get(c) != found.get(c)]:
             c = wrong[0]
             yield f"outputs of {c!r} in turn {n} should be {wanted.get(c)}, but are {found.get(c)}"
-        if outcome.turns.get(n, got) != got:
+        if _without_pokes(outcome.turns.get(n, got)) != got:
             yield f"the result of turn {n} differs from its part of the run's"
+
+
+def _compare_part(case, outcome):
+    """A run that stopped early has some of the outputs of one that went on."""
+    found = Counter(output[:2] for output in _without_pokes(outcome.outputs))
+    if extra := found - Counter(output for turn in case.expected.turns for output in turn):
+        yield f"has outputs that it never should: {list(extra)}"
+    if outcome.end == "completed" and not found.keys() & case.expected.finishers:
+        yield "completed, though no step that calls finish() has committed"
 
 
 def _check_fleet(audit):
@@ -72,19 +109,11 @@ def _check_fleet(audit):
         yield f"dead worker {worker.decode()} is still listed"
 
 
-def _check_runs(audit, cases):
-    for name, fields in each(audit.client, ["HGETALL"], audit.under("run")):
-        run_id = name.removeprefix(_KEYS("run"))
-        fields = {field.decode(): value for field, value in fields.items()}
-        yield from (f"{run_id}: {p}" for p in _check_run(fields, cases.get(run_id)))
-
-
 def _of_kind(fields, letter):
     return [value for name, value in fields.items() if name.startswith(f"{letter}:")]
 
 
-def _check_run(fields, case):
-    """With no case, it is a child run."""
+def _check_run(fields):
     head = unpack(fields["head"])
     places = [step[b"place"].decode() for step in map(unpack, _of_kind(fields, "s"))]
     if b"ended" not in head:
@@ -92,22 +121,15 @@ def _check_run(fields, case):
     elif moving := {*places} & {"lease", "applying", "child"}:
         yield f"has ended with steps in {moving}"
     if head[b"status"] == b"completed":
-        if left := [name for name in fields if _is_left_over(name)]:
+        if left := [name for name in fields if not _OF_A_RESULT.fullmatch(name)]:
             yield f"has leftovers: {left}"
-    if case:
-        yield from _check_effects(fields, case)
 
 
-def _is_left_over(field):
-    is_history = field.startswith("g:") or field.endswith(":children")
-    return not is_history and field.partition(":")[0] not in _OF_A_RESULT
-
-
-def _check_effects(fields, case):
+def _check_commits(fields, case, outcome):
     total = codec.decode(unpack(fields["v:total"])[b"value"]) if "v:total" in fields else 0
-    if total != case.expected.total:
+    if case.is_whole(outcome.end) and total != case.expected.total:
         yield f"its total should be {case.expected.total}, but is {total}"
     for entry in map(Entry.read, _of_kind(fields, "o")):
         attempt = codec.decode(entry.value).attempt
-        if attempt != entry.attempt:
+        if attempt != entry.attempt and not case.fork:
             yield f"attempt {attempt} committed while attempt {entry.attempt} held the lease"

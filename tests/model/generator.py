@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from enum import IntEnum
 from typing import NamedTuple
 
-from tests.model.plans import Join, Map, Node, Plan, Split
+from tests.model.plans import SIDE_QUEUE, Join, Map, Node, Plan, Split
 
 _DEEPEST = 3
 
@@ -42,19 +42,37 @@ class Rules:
     """A loop ends on a message's hash, so its body must not lose that in an empty list."""
     is_collected: bool = False
     """A failure here becomes a `Failed`, so it must not depend on the attempt's number."""
+    undoes: bool = False
 
 
 def plans(seed, count):
-    return [_plan(random.Random(f"{seed}/{i}"), f"p{i}") for i in range(count)]
+    return [_plan(random.Random(f"{seed}/{i}"), f"p{seed}-{i}") for i in range(count)]
+
+
+def plans_to_fork(seed, count):
+    """A fork repeats steps out of their order, so these remember nothing. Nor do they stop early,
+    or undo what a fork would inherit."""
+    made = [_plan(random.Random(f"{seed}/{i}"), f"f{seed}-{i}") for i in range(count)]
+    for plan in made:
+        for node in plan.all_nodes():
+            node.memory = node.undo = None
+            node.is_ordered = node.tallies = node.finishes = node.listens = False
+        for group in plan.groups:
+            if isinstance(group, Map) and group.max_failures:
+                group.max_failures = None
+    return made
 
 
 def _plan(rng, name):
     grower = _Grower(rng, Plan(name, has_on_failure=rng.random() < 0.2))
-    rules = Rules(may_stall=rng.random() < 0.25)
+    rules = Rules(may_stall=rng.random() < 0.25, undoes=rng.random() < 0.35)
     start = Stream(grower.node(Order.SINGLE, rules), Order.SINGLE)
     if rng.random() < 0.2:
         start.source.copies, start = (3, 4, 5), Stream(start.source, Order.FIXED)
     grower.blocks(start, rules, rng.randint(1, 2))
+    start.source.listens = not start.source.undo and rng.random() < 0.3
+    if rng.random() < 0.12:
+        rng.choice(list(grower.plan.nodes.values())).finishes = True
     return grower.plan
 
 
@@ -79,6 +97,8 @@ class _Grower:
             "limits": self._maybe(0.1, ("slots",), ("rate",), ("slots", "rate")) or (),
             "naps": self._chance(0.3),
             "is_sync": self._chance(0.15),
+            "queue": self._maybe(0.1, SIDE_QUEUE),
+            "undo": self._maybe(0.6 * rules.undoes, *["sound"] * 5, "flaky", "broken"),
         }
         node = Node(str(len(self.plan.nodes)), order < Order.ANY, **drawn | fixed)
         self.plan.nodes[node.id] = node
@@ -116,8 +136,9 @@ class _Grower:
         return Stream(node, max(stream.order, Order.FIXED))
 
     def _request(self, stream, rules):
-        asks = self.rng.choice(["person", "person", "timeout"])
-        stream = self._then(Stream(stream.source, self._shuffled(stream.order)), rules, asks=asks)
+        asks = self.rng.choice(["person", "person", "signal", "signal", "timeout"])
+        stream = Stream(stream.source, self._shuffled(stream.order))
+        stream = self._then(stream, rules, asks=asks, undo=None)
         # Sibling child runs then use one id, which their parent must keep apart.
         if "." in self.plan.name and stream.order is Order.SINGLE and not rules.in_loop:
             stream.source.request_id = f"{self.plan.name}:{stream.source.id}"
@@ -213,9 +234,15 @@ class _Grower:
             mapper = self.node(Order.ANY, inside, memory=None, delay=0)
             if collects and self._chance(0.6):
                 mapper.trouble = "poisoned"
+        most = self._maybe(0.5, 1, 2) if collects and "." not in self.plan.name else None
+        if not (collects or rules.is_collected) and self._chance(0.5):
+            # Every failure stops the run, and `resume()` then tries the item again.
+            on_error, most = "collect", 0
+            mapper.trouble = mapper.trouble if mapper.child else "broken"
         collector = self.node(stream.order, rules)
         window = self.rng.choice([1, 2, 100])
-        self.plan.groups.append(Map(source.source.id, mapper.id, collector.id, window, on_error))
+        ends = source.source.id, mapper.id, collector.id
+        self.plan.groups.append(Map(*ends, window, on_error, most))
         return Stream(collector, stream.order)
 
     def _child(self, stream, rules):
@@ -234,5 +261,5 @@ class _Grower:
         may_pause = any(node.asks for node in grower.plan.all_nodes())
         limits = ("children",) if self._chance(0.3) and not may_pause else ()
         trouble = self._maybe(0.3, "flaky")
-        node = self.node(order, rules, child=grower.plan, limits=limits, trouble=trouble)
+        node = self.node(order, rules, child=grower.plan, limits=limits, trouble=trouble, undo=None)
         return node, last.order

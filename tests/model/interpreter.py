@@ -1,42 +1,78 @@
 """What a run must produce, by the documented rules: one step at a time, with no Redis.
 
-Time, retries, limits, `cancel()` and `resume()` must change no result, so they do not appear.
+Time, retries, limits, priorities, tenants, keys, deadlines, `cancel()` and `resume()` must change
+no result, so they do not appear. Where a run stops early, by `finish()` or for good, timing decides
+how far its other branches have come. The interpreter then goes on, and so gives the most that the
+run may have done.
 """
 
 from collections import Counter, defaultdict, deque
+from dataclasses import dataclass
 from itertools import count
 from typing import NamedTuple
 
-from tests.model.plans import Join, Lost, Map, Question, Split, answer_to, token
+from tests.model.plans import Join, Lost, Map, Node, Question, Split, answer_to, effect_of, token
 
 
 class RunFails(Exception):
     """Its argument is the error's type."""
 
 
+@dataclass(eq=False)
+class Step:
+    node: Node
+    effect: str
+    ancestors: frozenset["Step"]
+    within: "Step | None"
+    """The step of the outermost run whose child run this belongs to."""
+    is_poisoned: bool = False
+    is_abandoned: bool = False
+    """It is part of a child run whose failure a map collected."""
+
+
+class Descent(NamedTuple):
+    """Where a message comes from."""
+
+    steps: frozenset[Step]
+    messages: dict
+    """For each executor on the way, which of its messages this descends from."""
+
+    def through(self, steps):
+        return self._replace(steps=self.steps.union(steps))
+
+
 class Batch(NamedTuple):
     age: int
     messages: list
-    descent: dict
-    """For each executor on the way here, which of its messages this descends from."""
+    descent: Descent
 
 
 class Interpreter:
     """One run. `schedule` is a `random.Random` that picks among the steps that could go next."""
 
-    def __init__(self, plan, schedule, seen=None):
+    def __init__(self, plan, schedule, parent=None, node_step=None):
         self.plan = plan
         self.turns = []
         """Each turn's (channel, value) outputs."""
         self.total = 0
-        self.seen = Counter() if seen is None else seen
+        self.seen = parent.seen if parent else Counter()
         """How often each feature came into play, here and in child runs."""
+        self.steps = parent.steps if parent else []
+        self.awaited = parent.awaited if parent else []
+        """The questions that signals must answer."""
+        self.finishers = []
+        """The outputs of the steps that call `finish()`."""
+        self.failure = None
+        """The type of the error that `resume()` cannot help, if there is one."""
+        self._within = node_step and (node_step.within or node_step)
+        self._before = node_step.ancestors | {node_step} if node_step else frozenset()
         self._schedule = schedule
         self._lanes = defaultdict(deque)
         self._memory = {}
         self._joins = [group for group in plan.groups if isinstance(group, Join)]
         self._buffers = defaultdict(dict)
         """Join's target -> the message that batches share, or None -> source -> batches."""
+        self._have_sent = set()
         self._ticks = count()
 
     @property
@@ -46,7 +82,7 @@ class Interpreter:
     def turn(self, message):
         """Take one input as far as it goes. Raises `RunFails` if `resume()` could not help."""
         self.turns.append([])
-        self._deliver(self.plan.start, message, {})
+        self._deliver(self.plan.start, message, Descent(self._before, {}))
         while self._lanes or self._fire_a_reachable_join():
             if not self._lanes:
                 continue
@@ -57,38 +93,59 @@ class Interpreter:
             step(*arguments)
         if self.batches_left:
             self.seen["stall"] += 1
-            raise RunFails("JoinStalled")
+            self.failure = self.failure or "JoinStalled"
+        if self.failure:
+            raise RunFails(self.failure)
 
     def _deliver(self, target, message, descent):
         self._lanes[target].append((self._execute, self.plan.nodes[target], message, descent))
 
     def _execute(self, node, message, descent):
+        first = len(self.steps)
         if node.asks and type(message) is not tuple:
-            self.seen[f"request: {node.asks}"] += 1
-            question = Question(token(message), node.asks == "person")
-            # Answers come in any order, so each waits in a lane of its own.
-            answer = (self._deliver, node.id, (question.token, answer_to(question)), descent)
-            self._lanes[next(self._ticks)].append(answer)
-        elif sends := self._handle(node, message):
-            sends = [(*send, descent | {node.id: next(self._ticks)}) for send in sends]
+            self._ask(node, message, descent.through([self._begin(node, message, descent)]))
+        elif sends := self._handle(node, message, descent):
+            steps = descent.through(self.steps[first:]).steps
+            sends = [
+                (*send, Descent(steps, descent.messages | {node.id: next(self._ticks)}))
+                for send in sends
+            ]
             for i, group in enumerate(self.plan.groups):
                 if node.id in (group.sources if isinstance(group, Join) else [group.source]):
                     route = {Split: self._split, Join: self._buffer, Map: self._map}[type(group)]
                     self._lanes[i, node.id].append((route, group, node.id, sends))
 
-    def _handle(self, node, message):
+    def _begin(self, node, message, descent):
+        effect = effect_of(self.plan.name, node.id, message)
+        self.steps.append(Step(node, effect, descent.steps, self._within))
+        return self.steps[-1]
+
+    def _ask(self, node, message, descent):
+        self.seen[f"request: {node.asks}"] += 1
+        question = Question(token(self.plan.name, node.id, message), node.asks)
+        if node.asks == "signal":
+            self.awaited.append(question)
+        # Answers come in any order, so each waits in a lane of its own.
+        answer = (self._deliver, node.id, (question.token, answer_to(question)), descent)
+        self._lanes[next(self._ticks)].append(answer)
+
+    def _handle(self, node, message, descent):
+        step = self._begin(node, message, descent)
         self.seen["step"] += 1
         self.seen.update(f"limit: {limit}" for limit in node.limits)
         if node.child:
             self.seen["child"] += 1
-            child = Interpreter(node.child, self._schedule, self.seen)
+            child = Interpreter(node.child, self._schedule, self, step)
             child.turn(message)
             return [(output, None) for output in child.turns[0]]
         if node.is_troubled_by(message):
             self.seen[node.trouble] += 1
             if node.trouble == "poisoned":
+                step.is_poisoned = True
                 raise RunFails("Poisoned")
         outputs, sends, self._memory[node.id] = node.react(message, self._memory.get(node.id))
+        if node.finishes_on(message):
+            self.finishers.append(outputs[0])
         if node.tallies:
             self.total += outputs[0][1]
         if self.plan.output_from is None:
@@ -97,6 +154,7 @@ class Interpreter:
             self.turns[-1] += [message for message, _ in sends]
         used = {"memory": node.memory, "delay": node.delay, "address": node.addresses}
         used |= {"update_state": node.tallies, "multiple sends": len(sends) > 1}
+        used |= {"undo": node.undo, "finish": node.finishes_on(message)}
         self.seen.update(feature for feature, is_used in used.items() if is_used)
         return sends
 
@@ -120,24 +178,35 @@ class Interpreter:
         mapper = self.plan.nodes[group.mapper]
         for items, _, descent in sends:
             self.seen["empty map" if not items else "child map" if mapper.child else "map"] += 1
-            results = []
+            results, first = [], len(self.steps)
             for item in items:
+                own = len(self.steps)
                 try:
-                    [(result, _)] = self._handle(mapper, item)
+                    [(result, _)] = self._handle(mapper, item, descent)
                 except RunFails as failure:
                     if group.on_error != "collect":
                         raise
                     self.seen["collected child" if mapper.child else "collected item"] += 1
+                    for step in self.steps[own + 1 :]:
+                        step.is_abandoned = True
                     result = Lost(*failure.args, item)
                 results.append(result)
-            self._deliver(group.collector, results, descent)
+            failures = sum(type(result) is Lost for result in results)
+            if group.max_failures is not None and failures > group.max_failures:
+                self.seen["too many failures"] += 1
+                self.failure = "TooManyFailures"
+            self.seen["items to try again"] += group.max_failures == 0
+            self._deliver(group.collector, results, descent.through(self.steps[first:]))
 
     def _buffer(self, join, source, sends):
         batch = Batch(next(self._ticks), [sent for sent, *_ in sends], sends[0][2])
-        shared = batch.descent[join.parts_at] if join.wait == "reachable" else None
+        shared = batch.descent.messages[join.parts_at] if join.wait == "reachable" else None
         self._add(join, shared, source, batch)
 
     def _add(self, join, shared, source, batch):
+        if shared is None:
+            self.seen["batch paired by order"] += (join.target, source) in self._have_sent
+            self._have_sent.add((join.target, source))
         group = self._buffers[join.target].setdefault(shared, {})
         group.setdefault(source, deque()).append(batch)
         if len(group) == len(join.sources):
@@ -157,10 +226,11 @@ class Interpreter:
 
     def _fire(self, join, shared):
         batches = list(self._take(join, shared).values())
-        if len({batch.descent[join.parts_at] for batch in batches}) > 1 and join.wait != "all":
+        if join.wait == "reachable" and shared is None and len(batches) > 1:
             self.seen["paired by age"] += 1
         messages = [message for batch in batches for message in batch.messages]
-        self._deliver(join.target, messages, batches[0].descent)
+        steps = [step for batch in batches for step in batch.descent.steps]
+        self._deliver(join.target, messages, batches[0].descent.through(steps))
 
     def _queues(self, join):
         return [queue for group in self._buffers[join.target].values() for queue in group.values()]

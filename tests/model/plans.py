@@ -8,6 +8,9 @@ from dataclasses import dataclass, field
 from hashlib import blake2b
 from typing import NamedTuple
 
+POKE = "poke"
+SIDE_QUEUE = "side"
+
 
 class Token(NamedTuple):
     value: int
@@ -16,7 +19,8 @@ class Token(NamedTuple):
 
 class Question(NamedTuple):
     token: Token
-    is_for_a_person: bool
+    answerer: str
+    """"person", "timeout" or "signal"."""
 
 
 class Lost(NamedTuple):
@@ -43,7 +47,17 @@ def token(*parts):
 
 
 def answer_to(question):
-    return mix(question.token.value, "person" if question.is_for_a_person else "default")
+    return mix(question.token.value, question.answerer)
+
+
+def signal_for(question):
+    """Each wait has a name of its own, so timing does not decide which signal it gets."""
+    return f"answer-{question.token.value}"
+
+
+def effect_of(plan_name, node_id, message):
+    """Names what a step does in the outside world."""
+    return f"{plan_name}:{node_id}:{mix(message)}"
 
 
 @dataclass
@@ -62,7 +76,7 @@ class Node:
     tallies: bool = False
     """It adds to the run's total with `update_state`."""
     asks: str | None = None
-    """Who answers its requests: "person" or "timeout"."""
+    """Who answers its requests: "person", "timeout" or "signal"."""
     request_id: str | None = None
     trouble: str | None = None
     """On some messages it is "flaky" or "busy" (a retry helps), "broken" (`resume()` helps) or
@@ -71,6 +85,16 @@ class Node:
     limits: tuple[str, ...] = ()
     naps: bool = False
     is_sync: bool = False
+    queue: str | None = None
+    undo: str | None = None
+    """Its undo is "sound", "flaky" (a retry helps) or "broken" (`resume()` helps)."""
+    finishes: bool = False
+    """On some messages it calls `finish()`."""
+    listens: bool = False
+    """It has a signal handler, which makes an output of each `POKE`."""
+
+    def finishes_on(self, message):
+        return self.finishes and mix(self.id, "finish", message) % 2 == 0
 
     def is_troubled_by(self, message):
         return self.trouble is not None and mix(self.id, "trouble", message) % 3 == 0
@@ -128,6 +152,7 @@ class Map:
     collector: str
     concurrency: int
     on_error: str
+    max_failures: int | None = None
 
 
 @dataclass
@@ -142,6 +167,10 @@ class Plan:
     @property
     def start(self):
         return next(iter(self.nodes))
+
+    @property
+    def undoes(self):
+        return any(node.undo for node in self.all_nodes())
 
     def all_nodes(self):
         for node in self.nodes.values():

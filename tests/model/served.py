@@ -2,8 +2,10 @@
 
 import os
 
+from tests.model import generator
 from tests.model.cases import PLANS_VARIABLE
-from tests.model.generator import plans
+from tests.model.faults import canary
 from tests.model.workflows import build
 
-workflows = [build(plan) for plan in plans(*map(int, os.environ[PLANS_VARIABLE].split()))]
+_maker, _seed, _count = os.environ[PLANS_VARIABLE].split()
+workflows = [canary, *map(build, getattr(generator, _maker)(int(_seed), int(_count)))]

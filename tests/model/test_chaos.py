@@ -11,15 +11,18 @@ FAULTS = [
     ("cut", "network"),
     ("drain", "asyncio 2"),
     ("restart_redis", "redis"),
+    ("failover", "fleet"),
+    ("fill_volatile_lru", "fleet"),
+    ("orphan_queue", "fleet"),
 ]
 
 
 def test_no_run_is_lost_doubled_or_stuck_in_a_short_soak(folder):
-    report = soak(folder, seed=2, runs=180, faults=FAULTS)
+    report = soak(folder, seed=2, runs=200, faults=FAULTS)
 
     assert report.problems == []
-    assert (report.counts["runs"], report.faults.total()) == (180, len(FAULTS))
+    assert (report.counts["runs"], report.faults.total()) == (200, len(FAULTS))
 
 
 def test_a_long_soak_has_every_fault():
-    assert set(FAULTS) < set(schedule(random.Random(1), 30))
+    assert set(FAULTS) < set(schedule(random.Random(1), 36))

@@ -4,13 +4,21 @@ from collections import Counter
 from tests.model.cases import cases, serving
 from tests.model.checker import by_channel, check
 from tests.model.driver import play
+from tests.model.plans import SIDE_QUEUE
 
 SEED, RUNS = 1, 400
 
 FEATURES = {
     *("edge", "fan-out", "condition", "switch", "selection", "address", "multiple sends", "lap"),
     *("full join", "partial join", "partial join in a loop", "stall", "memory", "update_state"),
-    "paired by age",
+    *(
+        "paired by age",
+        "request: signal",
+        "undo",
+        "finish",
+        "too many failures",
+        "items to try again",
+    ),
     *("map", "empty map", "child", "child map", "collected item", "collected child", "delay"),
     *("request: person", "request: timeout", "flaky", "busy", "broken", "poisoned"),
     *("limit: slots", "limit: rate", "limit: children"),
@@ -25,7 +33,7 @@ def test_the_cases_use_every_feature():
 def test_no_schedule_changes_what_is_expected_of_a_case():
     def results(case, schedule):
         run = case.interpret(random.Random(schedule))
-        return [by_channel(case.plan, turn) for turn in run.turns], run.total, run.batches_left
+        return [by_channel(case.plan, turn) for turn in run.turns], run.total, run.failure
 
     for case in (case for seed in range(3) for case in cases(seed, 400)):
         assert results(case, 1) == results(case, 2) == results(case, 3), case.id
@@ -34,10 +42,12 @@ def test_no_schedule_changes_what_is_expected_of_a_case():
 def test_random_workflows_on_two_workers_match_the_interpreter(fleet):
     fleet.imports = ["tests.model.served"]
     to_play = cases(SEED, RUNS)
-    fleet.start_workers(2, env=serving(SEED, to_play))
+    fleet.start_workers(2, "-Q", f"flowq,{SIDE_QUEUE}", env=serving(SEED, RUNS))
 
     played = play(to_play)
 
     assert check(played, fleet.redis.client) == []
     assert any(outcome.failures for _, outcome in played)
     assert any(outcome.cancellations for _, outcome in played)
+    assert any(outcome.failed_undos for _, outcome in played)
+    assert any(outcome.deadlines for _, outcome in played)

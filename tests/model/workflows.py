@@ -20,8 +20,24 @@ from flowq import (
     WorkflowExecutor,
     handler,
     response_handler,
+    signal_handler,
 )
-from tests.model.plans import Join, Lost, Map, Output, Question, Split, Token, answer_to, mix, token
+from tests.model import ledger
+from tests.model.plans import (
+    POKE,
+    Join,
+    Lost,
+    Map,
+    Output,
+    Question,
+    Split,
+    Token,
+    answer_to,
+    effect_of,
+    mix,
+    signal_for,
+    token,
+)
 
 Message = Token | list[Token | Failed]
 Sent = Token | list[Token]
@@ -45,6 +61,13 @@ class Poisoned(Exception):
     pass
 
 
+def as_planned(message):
+    """A handler's message, as the interpreter has it."""
+    if not isinstance(message, list):
+        return message
+    return [Lost(it.error_type, it.input) if type(it) is Failed else it for it in message]
+
+
 class _Actor(Executor):
     remembered = None
 
@@ -58,18 +81,22 @@ class _Actor(Executor):
 
     def _take(self, message, ctx):
         """Yields the results of its calls to `ctx`, for an async handler to await."""
-        _, node = self.place()
-        if isinstance(message, list):
-            message = [Lost(m.error_type, m.input) if type(m) is Failed else m for m in message]
+        plan, node = self.place()
+        message = as_planned(message)
         if not node.asks:
             yield from self._act(message, ctx)
             return
-        question = Question(token(message), node.asks == "person")
+        ledger.note(effect_of(plan.name, node.id, message), ctx)
+        question = Question(token(plan.name, node.id, message), node.asks)
+        if node.asks == "signal":
+            yield ctx.wait_for_signal(signal_for(question), int, data=question)
+            return
         expiry = {"timeout": 0.03, "default": answer_to(question)} if node.asks == "timeout" else {}
         yield ctx.request_info(question, int, node.request_id, **expiry)
 
     def _act(self, message, ctx):
         plan, node = self.place()
+        ledger.note(effect_of(plan.name, node.id, message), ctx)
         before = ctx.get_state(node.id) if node.memory == "state" else self.remembered
         outputs, sends, after = node.react(message, before)
         if node.memory == "state":
@@ -85,6 +112,10 @@ class _Actor(Executor):
                 yield ctx.yield_output(sent)
             else:
                 yield ctx.send_message(sent, target, delay=node.delay)
+        if node.finishes_on(message):
+            # Nothing ends this wait, so the run is stuck if `finish()` is ever lost.
+            yield ctx.wait_for_signal("never", int, data=Question(token(), "signal"))
+            ctx.finish()
         # Last, so that a failed attempt has effects which must all be thrown away.
         if node.is_troubled_by(message):
             _make_trouble(node.trouble, ctx.attempt)
@@ -128,20 +159,43 @@ class SyncActor(_Actor):
         self._perform(self._act((asked.token, answer), ctx))
 
 
+@signal_handler(POKE)
+async def _poked(self, value: int, ctx: WorkflowContext[None, Output]):
+    await ctx.yield_output(Output(POKE, value, ctx.attempt))
+
+
+def _undo(plan, node):
+    failing_attempts = {"sound": 0, "flaky": 1, "broken": 2}[node.undo]
+
+    async def take_back(message: Message, ctx: WorkflowContext):
+        if ctx.attempt <= failing_attempts:
+            raise Broken
+        ledger.note(effect_of(plan.name, node.id, as_planned(message)), ctx)
+
+    return FunctionExecutor(take_back, retry=Retry(2, backoff=0.005))
+
+
 async def _clean_up(failed: Failed):
     """How often a run fails depends on its schedule, so this has no effects to compare."""
 
 
 def _executor(plan, node):
     own = Limit(f"{plan.name}:{node.id}", concurrency=2)
-    options = {"limit": [_SHARED_LIMITS.get(name, own) for name in node.limits]}
+    options = {
+        "limit": [_SHARED_LIMITS.get(name, own) for name in node.limits],
+        "queue": node.queue,
+    }
     if node.trouble == "flaky":
         options["retry"] = Retry(3, backoff=0.005)
     if node.child:
         return WorkflowExecutor(build(node.child), node.id, **options)
     kind = SyncActor if node.is_sync else AsyncActor
-    if not node.asks:
-        kind = type(kind.__name__, (kind,), {"hear": None})
+    handlers = {"poked": _poked} if node.listens else {}
+    if not (node.asks or node.finishes):
+        handlers["hear"] = None
+    if node.undo:
+        options["undo"] = _undo(plan, node)
+    kind = type(kind.__name__, (kind,), handlers)
     return kind(plan, node, **options)
 
 
@@ -179,5 +233,6 @@ def build(plan):
                 builder.add_fan_in_edges(sources, made[group.target], wait=group.wait)
             case Map():
                 ends = made[group.source], made[group.mapper], made[group.collector]
-                builder.add_map_edges(*ends, group.concurrency, on_error=group.on_error)
+                failures = {"on_error": group.on_error, "max_failures": group.max_failures}
+                builder.add_map_edges(*ends, group.concurrency, **failures)
     return builder.build()
