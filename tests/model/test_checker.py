@@ -9,10 +9,12 @@ from flowq import Run, WorkflowBuilder, WorkflowContext, executor
 from flowq.store.keys import Keys
 from flowq.store.packing import unpack
 from flowq.values import codec
+from tests.model import ledger
+from tests.model.balance import check_ledger
 from tests.model.cases import Case
 from tests.model.checker import check
 from tests.model.driver import play
-from tests.model.plans import Node, Output, Plan, Split, Token, token
+from tests.model.plans import Node, Output, Plan, Split, Token, effect_of, token
 from tests.model.workflows import build
 from tests.support import probe
 from tests.support.fleet import eventually
@@ -76,12 +78,66 @@ def finished(workers):
     yield workers
     client.delete(key("lease", "gone"), key("limit", "slots"), key("timers"), key("value", "9"))
     Run(CASE.id).delete()
+    ledger.path().unlink()
 
 
 @pytest.mark.parametrize(("damage", "finding"), DAMAGE.values(), ids=DAMAGE)
 def test_damage_to_a_finished_run_is_found(finished, damage, finding):
     damage(finished.redis.client)
     assert finding in problems(finished)
+
+
+UNDOING = Plan(
+    "undoing",
+    {id: Node(id, True, undo="sound", trouble="broken" if id == "1" else None) for id in "01"},
+    [Split("edge", "0", ["1"])],
+)
+undoing = build(UNDOING)
+
+
+def undoing_case(id, *, breaks, **options):
+    cases = (Case(id, UNDOING, [token(id, n)], options) for n in range(100))
+    return next(case for case in cases if bool(case.expected.seen["broken"]) == breaks)
+
+
+# The ledger then has two effects of each, and after the last one's their two undos.
+ACCOUNTS = [
+    undoing_case("first", breaks=False, key="one"),
+    undoing_case("second", breaks=False, key="one"),
+    undoing_case("undone", breaks=True),
+]
+
+
+def swapped(lines, first, second):
+    lines[first], lines[second] = lines[second], lines[first]
+    return lines
+
+
+FORGERIES = {
+    "second key": (lambda it: [*it, it[0]._replace(key="other")], "has 2 keys, but should have 1"),
+    "shared key": (lambda it: [*it, it[0]._replace(effect="other")], "stands for several effects"),
+    "missing effect": (lambda it: it[1:], "first: never did"),
+    "needless undo": (lambda it: [*it, it[0]._replace(action="undo", own_key="?")], "was undone"),
+    "missing undo": (lambda it: it[:-1], "was never undone"),
+    "undo's second key": (lambda it: [*it, it[-1]._replace(own_key="?")], "undone under 2 keys"),
+    "oldest undone first": (lambda it: swapped(it, -1, -2), "undone before the later"),
+    "overlap": (lambda it: swapped(it, 1, 2), "second: ran beside first"),
+}
+
+
+@pytest.mark.parametrize(("forge", "finding"), FORGERIES.values(), ids=FORGERIES)
+def test_a_ledger_that_does_not_balance_is_found(workers, forge, finding):
+    played = play(ACCOUNTS, width=1, workflows=[undoing])
+    assert list(check_ledger(played, ())) == []
+
+    forged = forge(sorted(line for lines in ledger.read().values() for line in lines))
+    ledger.path().write_text("".join(" ".join(line[1:]) + "\n" for line in forged))
+    found = "\n".join(check_ledger(played, ()))
+
+    ledger.path().unlink()
+    for case in ACCOUNTS:
+        Run(case.id).delete()
+    assert finding in found
 
 
 def test_a_deleted_message_is_found_as_a_stuck_run(fleet):
@@ -102,6 +158,7 @@ LONE = Plan("lone", {"0": Node("0", True)})
 @executor(id="0")
 async def held_by_attempt(message: Token, ctx: WorkflowContext[None, Output]):
     probe.mark("began")
+    ledger.note(effect_of(LONE.name, "0", message), ctx)
     await probe.gate(ctx.attempt)
     [output], _, _ = LONE.nodes["0"].react(message, None)
     await ctx.yield_output(Output(*output, ctx.attempt))
