@@ -63,7 +63,8 @@ def play_forks(fleet, seed, runs):
     latest = play(originals(seed, runs))
     played = list(latest)
     for _ in range(2):
-        latest = play(filter(None, [fork_of(case, rng, seen) for case, _ in latest]))
+        sound = [case for case, outcome in latest if outcome.end in case.ends]
+        latest = play(filter(None, [fork_of(case, rng, seen) for case in sound]))
         played += latest
     return played, seen
 
