@@ -6,6 +6,7 @@ makes the commit that sets the new run up accordingly.
 
 from typing import Any
 
+from flowq.client.fork.fit import Fit
 from flowq.client.fork.lineage import Lineage, refusal
 from flowq.client.fork.seed import SAME_MESSAGE, Seed
 from flowq.client.options import RunOptions, check_run_options
@@ -15,7 +16,7 @@ from flowq.graph import catalog
 from flowq.store import Store
 from flowq.store.effects import paged
 from flowq.store.packing import encode
-from flowq.store.records import Meta, Snapshot
+from flowq.store.records import Meta, Snapshot, text
 from flowq.telemetry import origin
 from flowq.telemetry.setup import ensure_telemetry
 from flowq.views.definition import Definition, Outline, newest_served, outline_of, read_registration
@@ -57,6 +58,8 @@ async def fork(
     outputs = await store.reads.outputs(original, range(original.outputs))
     kinds = [(entry.step, entry.type) for entry in outputs]
     effects = Seed(lineage, outline, message, (await store.fleet.survey()).time, kinds).effects
+    if workflow.spec["shape"] != text(original.spec, b"shape"):
+        Fit(lineage, outline).check_joins_ahead()
 
     ensure_telemetry()
     mark = encode([original.run_id, target.id, None if message is SAME_MESSAGE else [message]])

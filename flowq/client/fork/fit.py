@@ -1,7 +1,7 @@
 """Finds the original's steps in today's graph, and refuses a fork whose past no longer fits."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -122,13 +122,13 @@ class Fit:
                     f"now takes {describe(wanted)}. Pass message=, or fork from an earlier step."
                 )
 
-    def check_joins_ahead(self, starting: Sequence[StepRecord]) -> None:
+    def check_joins_ahead(self) -> None:
         """A new join would wait for ever for a source that has already sent."""
         targets: defaultdict[str, list[str]] = defaultdict(list)
         for group in self._groups:
             for source in group["sources"]:
                 targets[source] += group["sinks"]
-        reached = {step.executor_id for step in starting}
+        reached = {step.executor_id for step in self._lineage.starting}
         ahead = list(reached)
         while ahead:
             new = set(targets[ahead.pop()]) - reached

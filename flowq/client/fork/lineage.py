@@ -60,6 +60,8 @@ class Lineage:
         self.inherited = [step for step in others if not step.is_open]
         """In the order that they committed."""
         self.left_open = [step for step in others if step.is_open and not gathers(step)]
+        self.starting = [target, *self.left_open]
+        """The steps that the fork begins with."""
         self._check_not_live()
         self._check_not_undone(finished, still_open)
 

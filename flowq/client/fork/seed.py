@@ -66,7 +66,6 @@ class Seed:
         target = lineage.target
         if message is not SAME_MESSAGE:
             self._message = encode(self._fit.checked_message(target, message), "message")
-        self._starting = [target, *lineage.left_open]
         # State comes first, and steps that can run come last.
         self.effects = [
             *self._history(outputs),
@@ -75,12 +74,11 @@ class Seed:
             *self._maps(),
             *(
                 effect
-                for step in self._starting
+                for step in self._lineage.starting
                 if step.role != "item"
                 for effect in self._open(step)
             ),
         ]
-        self._fit.check_joins_ahead(self._starting)
 
     def _history(self, outputs: Sequence[tuple[int | None, str]]) -> Iterator[Effect]:
         types: defaultdict[int | None, deque[str]] = defaultdict(deque)
@@ -184,7 +182,7 @@ class Seed:
     def _maps(self) -> Iterator[Effect]:
         lineage = self._lineage
         items = defaultdict(list)
-        for step in self._starting:
+        for step in self._lineage.starting:
             if step.role == "item":
                 items[step.fields.get(b"collector") or step.fields[b"map"]].append(step)
         for step in self._gathering("collector"):
