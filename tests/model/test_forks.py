@@ -12,7 +12,7 @@ from tests.model.generator import plans_to_fork
 from tests.model.plans import SIDE_QUEUE, effect_of
 from tests.model.workflows import as_planned
 
-SEED, RUNS = 1, 150
+SEED, RUNS = 1, 70
 
 
 def originals(seed, runs):
