@@ -182,7 +182,7 @@ class Desk(Executor):
         raise ValueError("not after all")
 
 
-front = Desk("desk", undo=lambda _, ctx: probe.mark(f"undone-{ctx.run_id}"))
+front = Desk("desk", undo=lambda _, ctx: probe.mark("undone", ctx.run_id.partition("/")[0]))
 desk = WorkflowBuilder(start_executor=front).add_edge(front, echo("remind")).build()
 nested_desk = WorkflowBuilder(start_executor=WorkflowExecutor(desk, "nested desk")).build()
 
@@ -208,6 +208,18 @@ def test_a_signal_handler_keeps_no_run_open_but_handles_each_accepted_signal_in_
     assert outputs(run) == [1, 3, 6]
 
 
+def test_a_childs_handler_gets_the_signals_that_came_before_the_child_began(workers):
+    holder = nested_desk.submit("plainly", key="desk")
+    run = nested_desk.submit("plainly", key="desk")
+    for amount in (1, 2):
+        run.signal("add", amount)
+    assert "2 signals 'add' came" in str(run.explain())
+    holder.cancel()
+    eventually(run.pending_requests)
+    run.signal("finish")
+    assert outputs(ended(run)) == [1, 3]
+
+
 def test_a_signal_that_its_handler_cannot_take_is_refused_by_name(workers):
     run = opened()
     with pytest.raises(flowq.InvalidInput, match=r"handler of 'add'.* takes int"):
@@ -223,7 +235,7 @@ def test_finish_drops_timers_waits_and_requests_and_undoes_nothing(workers, work
     run.signal("add", 5)
     run.signal("finish")
     assert outputs(ended(run)) == [5]
-    assert (run.pending_requests(), probe.marks(f"undone-{run.id}")) == ([], [])
+    assert (run.pending_requests(), probe.marks("undone").count(run.id)) == ([], 0)
 
 
 def test_a_signal_that_was_accepted_before_finish_is_still_handled(workers):
@@ -239,7 +251,7 @@ def test_cancel_from_a_handler_gives_its_reason_and_undoes(workers):
     run.signal("cancel", "out of stock")
     with pytest.raises(flowq.RunCancelled, match="out of stock"):
         ended(run).result()
-    assert len(probe.marks(f"undone-{run.id}")) == 1
+    assert probe.marks("undone").count(run.id) == 1
 
 
 def test_withdraw_drops_one_wait_or_request(workers):

@@ -10,6 +10,10 @@ local function waiting_step(_, ref)
   return waits.behind(ref)
 end
 
+function signals.digest(name, id)
+  return lineage(#name, name, id)
+end
+
 local function count_kept(run, name, change)
   count(run.head, 'signals', change)
   count(hash.edit(run, 'signals', {}), name, change)
@@ -70,9 +74,24 @@ function signals.listen(child)
     while ancestor do
       fifo.first(ancestor, 'h' .. name, listening_child)
       fifo.push(ancestor, 'h' .. name, child.id)
+      if ancestor.head.signals then chores.add(child, { kind = 'adopt', from = ancestor.id, name = name }) end
       ancestor = runs.parent(ancestor)
     end
   end
+end
+
+-- Its handlers get the signals that an ancestor has kept, since they came before the child began.
+function chores.kinds.adopt(child, chore)
+  local holder, name = runs.open(chore.from), chore.name
+  while holder and holder.head.signals do
+    local early = fifo.pop(holder, 'k' .. name)
+    if not early then break end
+    count_kept(holder, name, -1)
+    handle(child, { name = name, digest = signals.digest(name, early.id), value = early.value })
+    values.release(holder, early.value)
+    if not spend(8) then return false end
+  end
+  return true
 end
 
 function chores.kinds.pass_down(run, chore)

@@ -4,7 +4,7 @@
 function ops.signal(signal)
   local run, refusal = runs.open(signal.run)
   if not run then return refusal end
-  signal.digest = lineage(#signal.name, signal.name, signal.id)
+  signal.digest = signals.digest(signal.name, signal.id)
   if hash.text(run, 'd:' .. signal.digest) then return true end
   local head = run.head
   if head.ended or (head.stopped and not sessions.survives_stop(run)) then
