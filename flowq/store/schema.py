@@ -70,7 +70,7 @@ RUN_FIELDS = {
     "spec": "what never changes; see RECORDS",
     "head": "the status and the counters; see RECORDS",
     "damage": "why the run cannot be read",
-    "converting": "while it is converted from format 1: its family's root, and its old expiry",
+    "converting": "while it is converted from format 1: its family's root, and notes for the end",
     "tags": "name -> value",
     "usage": "model -> kind of token -> count",
     "signals": "name -> how many nobody has taken",

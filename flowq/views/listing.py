@@ -216,6 +216,9 @@ async def list_requests(
     """Oldest first. Each is listed once, under its root run."""
     selection, found = _selection(workflow, tags), list[tuple[RunSummary, WorkflowEvent]]()
 
+    if after is None:
+        await store.migration.convert_asking()
+
     async def read(each: Record) -> tuple[RunSummary, WorkflowEvent]:
         snapshot, placed = Snapshot(each[b"run"]), (each[b"position"], Entry.read(each[b"entry"]))
         return RunSummary(snapshot), (await events_of(store, snapshot, [placed]))[0]

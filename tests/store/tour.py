@@ -1,7 +1,7 @@
 """Takes a few runs through every operation, and checks each answer on the way."""
 
 from flowq.store.effects import describe_map, map_items
-from flowq.store.packing import item
+from flowq.store.packing import item, pack
 from tests.store.scripts import KEYS, send, start_of, target
 
 ERROR = {"type": "ValueError", "message": "No."}
@@ -14,7 +14,18 @@ def tour(call):
     call("release_shape", flow="flow@1", shape="older")
     assert call.beat()[b"is_known"]
     call("renew", worker="w", lease=15_000)
-    for part in (_diamond, _map, _waits, _failure, _child, _session, _tasks, _uploads, _ending):
+    for part in (
+        _diamond,
+        _map,
+        _waits,
+        _failure,
+        _child,
+        _session,
+        _tasks,
+        _uploads,
+        _old,
+        _ending,
+    ):
         part(call)
 
 
@@ -133,6 +144,28 @@ def _uploads(call):
     assert call("stage", value={"id": "upload", "size": 300_000}) is False
     call("put_chunk", id="upload", position=1, chunk=b"chunk")
     call("unstage", ids=["upload"])
+
+
+def _old(call):
+    head = {"flow": "flow@1", "nonce": "n", "status": "completed", "created": 1, "steps": 1}
+    head |= {"session": 1, "leased": 0, "requests": 0, "events": 1, "expires": call.clock + 9000}
+    head["retention"] = 9000
+    records = {"head": head, "meta": ["old", "flow", 1, "", False, [], []], "plan": {"joins": {}}}
+    fields = {name: pack(record).data for name, record in records.items()}
+    call.client.hset(KEYS("run", "old"), mapping=fields | {"format": 1, "v:k": b"value"})
+    call.client.rpush(KEYS("log", "old"), b"entry")
+    call.client.sadd("flowq:1:workflows", "flow")
+    call.client.zadd("flowq:1:index:completed:flow", {"old": 1})
+    assert call("find_asking_old", after=0)[b"runs"] == []
+    assert call("find_old", worker="w")[b"runs"] == [b"old"]
+    claim = {"root": "old", "owner": "w", "lease": 1000}
+    assert call("claim_old", run="old", **claim)[b"run"] == b"old"
+    assert call("read_old", run="old", fields=["v:k"]) == [[b"v:k", b"value"]]
+    moves = [{"kind": "event", "entry": [1, 1]}, {"kind": "value", "field": "v:k", "value": STORED}]
+    page = {"moves": moves, "used": ["v:k"], "events": 1, "is_last": True}
+    assert call("move_old", claim=claim | {"serial": 0}, **page)[b"serial"] == 1
+    assert call("thaw_old", claim=claim | {"serial": 1}) == b"done"
+    assert call.status("old") == "completed"
 
 
 def _ending(call):

@@ -7,6 +7,7 @@ import time
 from typing import Any
 
 from flowq.errors import FlowqError, Unavailable
+from flowq.store.batching import MOST_COST
 from flowq.store.connection import CLIENT_PATIENCE_SECONDS
 from flowq.store.keys import escape
 from flowq.store.link import Link
@@ -18,6 +19,7 @@ from flowq.store.schema import CONVERTING_FORMAT, OLD_FORMAT
 logger = logging.getLogger("flowq.store")
 
 _LOOK_AGAIN_SECONDS = 0.05
+_AT_ONCE = 32
 _REFUSALS = (Refusal("format", OLD_FORMAT), Refusal("format", CONVERTING_FORMAT))
 
 
@@ -43,6 +45,18 @@ class Migration:
                     "open it only between its steps. Try again later, or stop the old workers."
                 )
             await asyncio.sleep(_LOOK_AGAIN_SECONDS)
+
+    async def convert_asking(self) -> None:
+        """Convert the runs that have open requests, since format 1 kept no list of those."""
+        runs: list[bytes] = []
+        after = 0
+        while after is not None:
+            reply = await self._link.read.call("find_asking_old", {"after": after}, MOST_COST // 2)
+            page = accepted(reply, "look for old runs")
+            runs, after = runs + page[b"runs"], page.get(b"after")
+        for first in range(0, len(runs), _AT_ONCE):
+            some = runs[first : first + _AT_ONCE]
+            await asyncio.gather(*(self._convert(run.decode()) for run in some))
 
     async def look(self, worker: str, *, may_reap: bool) -> None:
         """A worker calls this with each heartbeat. It converts what it finds in the background."""

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from flowq.errors import RunDamaged
 from flowq.store.batching import MOST_COST
 from flowq.store.link import Link
 from flowq.store.migration import translation
@@ -14,17 +15,17 @@ from flowq.store.packing import PAGE_BYTES, Item, Record, item, pack, unpack
 
 _COSTS = {"step": 16, "event": 6}
 _CHILD_COST, _VALUE_COST = 60, 6
-_UNREADABLE = (AttributeError, LookupError, TypeError, ValueError)
+_UNREADABLE = (AttributeError, LookupError, RunDamaged, TypeError, ValueError)
 
 
-class _RunDamaged(Exception):
+class _RunSkipped(Exception):
     """The scripts have found the run damaged, and have gone on to the next."""
 
 
 async def move_run(link: Link, claim: Claim, run: str) -> None:
     try:
         await _Mover(link, claim, run).move()
-    except _RunDamaged:
+    except _RunSkipped:
         return
     except _UNREADABLE as error:
         # If another converter has taken the records away, this finds that the claim is lost.
@@ -50,7 +51,7 @@ class _Mover:
             await self._claim.move(self._page | more, min(self._cost, MOST_COST))
             self._begin_page()
             if self._claim.run != self._run and not more.get("is_last"):
-                raise _RunDamaged
+                raise _RunSkipped
 
     async def _add(self, move: Move | None, used: Sequence[bytes], is_gather: bool = False) -> None:
         self._page["used"] += used

@@ -109,7 +109,15 @@ local function apply(job, run, page)
   local source = source_of(run.id)
   for _, move in ipairs(page.moves) do migration.moves[move.kind](run, source, move, job) end
   for _, field in ipairs(page.used) do hash.set(source_of(run.id, page.is_gather), field, false) end
-  if page.events > 0 then buffer.plan('LTRIM', key.old_log .. run.id, { page.events, -1 }) end
+  if page.events == 0 then return end
+  local old_log = deque.open(key.old_log .. run.id)
+  if deque.length(old_log) < page.events then buffer.reject(old_log.name) end
+  buffer.plan('LTRIM', old_log.name, { page.events, -1 })
+end
+
+local function conclude(run)
+  if (run.head.events or 0) < hash.get(run, 'converting').events then buffer.reject(key.log .. run.id) end
+  migration.forget(run.id)
 end
 
 -- Writes a page of a run's records in the new format, and deletes them in the old.
@@ -127,7 +135,7 @@ function ops.move_old(page)
   migration.while_frozen(job.root, function()
     local run = runs.find(id)
     if run then apply(job, runs.edit(run), page) end
-    if run and page.is_last then migration.forget(id) end
+    if run and page.is_last then conclude(run) end
     if page.is_last or not run then job.moved = job.moved + 1 end
   end)
   return progress(job)

@@ -28,7 +28,8 @@ end
 function migration.old_head(id)
   local run = hash.open(key.run .. id)
   hash.fetch(run, 'format', 'head', 'damage')
-  if run.cells.format == migration.OLD and not run.cells.damage then return hash.get(run, 'head') end
+  if run.cells.format ~= migration.OLD or run.cells.damage then return nil end
+  return hash.get(run, 'head') or buffer.reject(run.name, 'head')
 end
 
 -- Returns the spec and the head. The counts of steps and events are added as those are moved.

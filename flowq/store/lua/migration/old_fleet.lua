@@ -130,7 +130,7 @@ local function tidy()
   local state = hash.open(key.migration)
   local tidying = hash.edit(state, 'tidying', { due = now, cursor = '0' })
   if tidying.due > now then return false end
-  local pattern = string.gsub(migration.base(), '%p', '\\%0') .. '[12][:-]*'
+  local pattern = string.gsub(migration.base(), '%p', '\\%0') .. '[12]*'
   local cursor, names = unpack(buffer.ask('SCAN', tidying.cursor, 'MATCH', pattern, 'COUNT', SCANNED_KEYS))
   local starts = migration.key('starts:')
   for _, name in ipairs(names) do
@@ -139,7 +139,7 @@ local function tidy()
     if left > 0 then
       tidying.again = max(tidying.again or 0, now + left)
     elseif is_old_key(name) then
-      migration.unlink(name)
+      buffer.plan_bare('UNLINK', name)
     end
   end
   tidying.cursor = cursor
@@ -169,4 +169,27 @@ function ops.find_old(request)
   has_more = move_list('endings', move_ending) or move_list('rejected', queues.keep_rejected) or has_more
   if has_more or converting[1] then migration.note_activity() else has_more = tidy() end
   return { runs = found, has_more = has_more and not found[1] }
+end
+
+-- Lists the old runs that may have open requests, a page at a time.
+--   after   how many of them to pass over
+-- Replies { runs, after (to go on from, if there may be more) }.
+function ops.find_asking_old(request)
+  local found, skipped, most = {}, request.after, 16 * PAGE
+  local workflows = migration.is_under_way() and buffer.ask('SMEMBERS', migration.key('workflows')) or {}
+  table.sort(workflows)
+  local seen = 0
+  for _, workflow in ipairs(workflows) do
+    for _, status in ipairs({ 'paused', 'running' }) do
+      local name = migration.index_key(status, workflow)
+      for _, each in ipairs(zset.range(name, -math.huge, math.huge, most - seen, skipped)) do
+        local is_readable, old = pcall(migration.old_head, each.member)
+        if is_readable and old and old.requests > 0 then found[#found + 1] = each.member end
+        seen = seen + 1
+      end
+      if seen == most then return { runs = found, after = request.after + seen } end
+      skipped = max(skipped - zset.stored_size(name), 0)
+    end
+  end
+  return { runs = found }
 end

@@ -74,20 +74,16 @@ function migration.persist(name)
   if buffer.ask('PTTL', name) >= 0 then buffer.plan_bare('PERSIST', name) end
 end
 
-function migration.unlink(name)
-  buffer.plan_bare('UNLINK', name)
-end
-
 -- The key can be read under its new name from the next call on.
-function migration.rename(name, new_name)
-  if buffer.ask('EXISTS', name) == 0 then return end
+function migration.rename(name, kind, new_name)
+  if buffer.ask('TYPE', name).ok ~= kind then return end
   migration.persist(name)
   buffer.plan('RENAME', name, { new_name })
 end
 
 -- Drops what is left of a run's old records.
 function migration.forget(id)
-  migration.unlink(key.old_run .. id)
-  migration.unlink(key.old_log .. id)
-  migration.unlink(migration.gather_key(id))
+  buffer.drop(hash.open(key.old_run .. id))
+  buffer.drop(deque.open(key.old_log .. id))
+  buffer.drop(hash.open(migration.gather_key(id)))
 end
