@@ -26,6 +26,8 @@ _POLL_SECONDS = 0.2
 _TURN_SECONDS = 1.5
 # A backend that takes a request for each task, such as a database, is given a rest between rounds.
 _REST_SECONDS, _LONG_TURN_SECONDS = 1, 15
+# A busy worker may be too late with one answer, and an undo would then begin beside its task.
+_TIMES_ASKED = 3
 _WARN_SECONDS = 60
 
 
@@ -105,13 +107,17 @@ class TaskPoller:
         """
         if left := [id for id in _ids_of(tasks) if states.get(id) not in ENDED]:
             await in_thread(partial(canvas.revoke, app, left))
-        held = await in_thread(partial(canvas.held, app, _ids_of(tasks)))
-        ended = {
-            step: task
-            for step, task in tasks.items()
-            if all(states.get(id) in ENDED and held.get(id) != "active" for id in task.ids)
-        }
+        ended = {it: tasks[it] for it in tasks if {*map(states.get, tasks[it].ids)} <= ENDED}
+        for _ in range(_TIMES_ASKED):
+            if ended:
+                held = await in_thread(partial(canvas.held, app, _ids_of(ended)))
+                ended = {
+                    step: task
+                    for step, task in ended.items()
+                    if "active" not in map(held.get, task.ids)
+                }
         await self._report(node, tasks, ended)
+        await asyncio.sleep(_REST_SECONDS)
 
     async def _report(
         self, node: str, tasks: Mapping[bytes, Task], ended: Mapping[bytes, Task]

@@ -5,7 +5,7 @@ import subprocess
 import sys
 from contextlib import contextmanager
 
-from celery import Celery
+from celery import Celery, signals
 
 from tests.support import probe
 from tests.support.fleet import ROOT, RedisServer, eventually
@@ -21,6 +21,19 @@ class Settings:
 
 
 app = Celery("shop", set_as_current=False, config_source=Settings)
+
+
+@signals.worker_init.connect
+def trace_if_asked(sender, **_):
+    if sender.app is app and "OTEL_EXPORTER_OTLP_ENDPOINT" in os.environ:
+        from opentelemetry.exporter.otlp.proto.grpc.trace_exporter import OTLPSpanExporter
+        from opentelemetry.instrumentation.celery import CeleryInstrumentor
+        from opentelemetry.sdk.trace import TracerProvider
+        from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+
+        provider = TracerProvider()
+        provider.add_span_processor(SimpleSpanProcessor(OTLPSpanExporter()))
+        CeleryInstrumentor().instrument(tracer_provider=provider)
 
 
 @app.task(name="add", ignore_result=True)
@@ -41,7 +54,7 @@ def nothing(_):
 @app.task(name="charge", bind=True, autoretry_for=[TimeoutError], default_retry_delay=1)
 def charge(task, order):
     """The order's first word says how it behaves."""
-    about = [task.request.id, task.request.flowq_idempotency_key, task.request.get("traceparent")]
+    about = [task.request.id, task.request.flowq_idempotency_key]
     calls = probe.mark(order, about)
     if order.startswith("slow"):
         probe.blocking_gate(order)
@@ -67,12 +80,14 @@ def broker(folder):
 
 
 @contextmanager
-def worker(folder, queue="shop"):
+def worker(folder, queue="shop", env=None):
     command = [sys.executable, "-m", "celery", "-A", __name__, "worker", "-Q", queue, "-n", queue]
     command += ["-P", "threads", "-c", "4", "-l", "info", "--without-mingle", "--without-gossip"]
     path = folder / f"shop-{queue}.log"
     with path.open("w") as log:
-        process = subprocess.Popen(command, cwd=ROOT, stdout=log, stderr=log)
+        process = subprocess.Popen(
+            command, cwd=ROOT, env=os.environ | (env or {}), stdout=log, stderr=log
+        )
     try:
         eventually(lambda: " ready." in path.read_text(), 60, path.read_text)
         yield

@@ -94,8 +94,8 @@ def test_the_task_has_its_own_retries_the_steps_key_and_holds_no_worker(workers)
     order = new("flaky")
     run = charging.submit(order)
     assert outputs(run) == [Charge(order)]
-    [(id, key, _), again] = probe.marks(order)
-    assert (id, again[:2]) == (f"{key}.1", [id, key])
+    [(id, key), again] = probe.marks(order)
+    assert (id, again) == (f"{key}.1", [id, key])
     assert key.startswith(f"{run.id}:")
 
     run = charging.submit(order := new("slow"))
@@ -115,7 +115,7 @@ def test_the_tasks_failure_is_the_steps_and_each_new_try_is_a_new_generation(wor
     run.resume()
     assert outputs(run) == [Charge(order)]
     key = probe.marks(order)[0][1]
-    assert [call[:2] for call in probe.marks(order)] == [[f"{key}.{n}", key] for n in (1, 2, 3)]
+    assert probe.marks(order) == [[f"{key}.{n}", key] for n in (1, 2, 3)]
 
 
 BROKEN = {
@@ -245,17 +245,21 @@ def test_a_worker_that_dies_around_sending_neither_loses_nor_doubles_the_task(wo
     assert len(probe.marks(order)) == 1
 
 
-def test_under_prefork_the_task_is_in_the_runs_trace_and_is_counted(workers):
+traced = node(add.s().set(queue="traced") | total.si([1]).set(queue="traced"), "traced")
+
+
+def test_under_prefork_each_task_of_a_canvas_is_in_the_runs_trace(workers):
+    def tasks_in(spans):
+        return [span.name for span in spans if span.name.startswith("run/")]
+
     workers.workers[-1].stop()
-    with Collector() as collector:
+    with Collector() as collector, shop.worker(workers.folder, "traced", collector.env()):
         worker = workers.start_worker("-P", "prefork", "-c", "1", env=collector.env())
-        run = charging.submit(order := new("plain"))
-        assert outputs(run) == [Charge(order)]
-        [(*_, traceparent)] = probe.marks(order)
-        _, trace_id, parent_id, _ = traceparent.split("-")
-        assert trace_id == run.trace_id
-        collector.trace(trace_id, until=lambda spans: parent_id in [span.id for span in spans])
-        collector.wait(lambda: collector.total("flowq.tasks", executor="charging") == 1)
+        run = traced.submit(1)
+        assert outputs(run) == [1]
+        spans = collector.trace(run.trace_id, until=lambda spans: len(tasks_in(spans)) == 2)
+        assert sorted(tasks_in(spans)) == ["run/add", "run/total"]
+        collector.wait(lambda: collector.total("flowq.tasks", executor="traced") == 1)
         worker.stop()
     workers.start_worker()
 
@@ -272,6 +276,13 @@ def test_a_backend_other_than_redis_is_read_too(tmp_path):
         run = workflow.submit(1)
         app.backend.mark_as_done(id_of_task(run), "done")
         assert outputs(run) == ["done"]
+
+
+def test_an_eager_app_fails_the_step_with_advice(tmp_path):
+    app = Celery(set_as_current=False, broker="memory://", backend=f"file://{tmp_path}")
+    app.conf.task_always_eager = True
+    with flowq.local(), pytest.raises(flowq.RunFailed, match="has task_always_eager"):
+        node(app.signature("elsewhere"), "eager").submit(1).result(30)
 
 
 @flowq.app.task(shared=False)
@@ -293,6 +304,7 @@ def test_a_task_whose_result_could_not_be_read_is_refused(backend, why):
         (lambda: TaskExecutor(add.s() | add.s()), "Give its TaskExecutor an id="),
         (lambda: TaskExecutor(add, timeout=5), "Give the task a time_limit"),
         (lambda: TaskExecutor(add.map([1]), "all"), "add_map_edges"),
+        (lambda: executor(shop.app.tasks["add"]), r"TaskExecutor\(task, id="),
         (lambda: executor(add), r"TaskExecutor\(task, id="),
         (lambda: FunctionExecutor(add.s(), "add"), r"TaskExecutor\(task, id="),
         (lambda: WorkflowBuilder(start_executor=add), r"TaskExecutor\(task, id="),
