@@ -6,6 +6,8 @@ It carries `inspect`, events and the sending of ordinary tasks. Messages are tak
 
 import time
 import weakref
+from contextlib import closing
+from functools import cached_property
 from typing import Any
 
 import kombu
@@ -27,6 +29,8 @@ from flowq.worker.celery.refusals import refuse, unfit_transport_options
 
 TRANSPORT_ALIASES["flowq"] = f"{__name__}:Transport"
 
+# Each thread that is sending uses one.
+_MOST_CONNECTIONS = 10_000
 _TCP_ONLY = (
     "host",
     "port",
@@ -52,13 +56,50 @@ def _on_connect(connection: Any) -> None:
     connection.on_connect_check_health(check_health=False)
 
 
+_command_pools: dict[tuple[str, str], redis.ConnectionPool] = {}
+
+
 class Channel(stock.Channel):
+    """A worker has about eight of these, and by itself each would keep two connections. Here one
+    keeps a connection only to listen on, and all share a pool for their commands."""
+
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **options)
+        self.async_pool.disconnect()
+
+    @property
+    def pool(self) -> redis.ConnectionPool:
+        if self._pool_key not in _command_pools:
+            parameters = self._connparams()
+            parameters["max_connections"] = _MOST_CONNECTIONS
+            _command_pools.setdefault(self._pool_key, redis.ConnectionPool(**parameters))
+        return _command_pools[self._pool_key]
+
+    @cached_property
+    def _pool_key(self) -> tuple[str, str]:
+        return settings.current().redis_url, repr(self.connection.client.transport_options)
+
+    def _disconnect_pools(self) -> None:
+        super()._disconnect_pools()
+        # After a failover, they may still lead to the old primary.
+        if shared := _command_pools.get(self._pool_key):
+            shared.disconnect(inuse_connections=False)
+
     def _connparams(self, asynchronous: bool = False) -> dict[str, Any]:
         target = redis_target()
         self.connection_class = target.pop("connection_class", redis.Connection)
         return with_target(super()._connparams(asynchronous), target) | {
             "retry": outages.RETRY_IN_TASKS
         }
+
+    def _size(self, queue: str) -> int:
+        """Declaring a queue asks for this. A foreign key there must not fail the sender."""
+        try:
+            return int(super()._size(queue))
+        except redis.ResponseError as error:
+            if "WRONGTYPE" not in str(error):
+                raise
+            return 0
 
     def _put(self, queue: str, message: dict[str, Any], **options: Any) -> None:
         if "task" not in message["headers"]:
@@ -81,10 +122,10 @@ async def _post(list_name: str, step: int, message: str) -> None:
 
 
 async def server_info() -> dict[str, str]:
-    fleet = Store.shared().fleet
-    info = await fleet.server_info()
-    if not unfit(info) and info.get("role") != "slave":
-        await fleet.check_scripts()
+    with closing(Store(settings.current())) as store:
+        info = await store.fleet.server_info()
+        if not unfit(info) and info.get("role") != "slave":
+            await store.fleet.check_scripts()
     return info
 
 
@@ -130,6 +171,7 @@ def connect(
 
 def forget_pools() -> None:
     """kombu keeps a pool per URL for good, and ours are for one Redis only."""
+    _command_pools.clear()
     for registry in (pools.connections, pools.producers):
         for key in [key for key in registry if key[0] == "flowq"]:
             registry.pop(key)
