@@ -26,6 +26,7 @@ _CELERY_CALLS_AT_ONCE = 4
 
 RunDispatch = Callable[[Ticket, str, Sequence[str], Callable[[], None]], None]
 """Takes the sender's ticket, the edge group's id, the messages' links and the task's body."""
+Suspend = Callable[[Callable[[bool], Awaitable[Any]]], tuple[Any] | None]
 
 
 class Interruptible(Protocol):
@@ -65,7 +66,7 @@ class Runtime:
         """Is offered the commits whose answer nobody needs, and says if it will deliver them."""
         self.run_dispatch: RunDispatch = lambda *_: None
         """Runs the routing of a step's edge group at once, as the task `flowq.dispatch`."""
-        self.suspend: Callable[[Callable[[], Awaitable[Any]]], tuple[Any] | None] = lambda _: None
+        self.suspend: Suspend = lambda _: None
         """Lets plain code on the loop wait while other steps run. Gives None where it cannot."""
 
     def _open_store(self, channel: str) -> Store:

@@ -10,7 +10,7 @@ from flowq.errors import InvalidInput
 from flowq.graph.options import check_name
 from flowq.store.packing import Item, encode, payload_of
 from flowq.store.steps import WriteRaced
-from flowq.threads import blocking
+from flowq.threads import background, blocking
 from flowq.values import codec
 
 T = TypeVar("T")
@@ -57,7 +57,14 @@ class SharedState:
         async def read_aside() -> tuple[bytes | None, bytes]:
             return await runtime.side_store.steps.shared_state(self._run, key)
 
-        found = runtime.suspend(lambda: runtime.store.steps.shared_state(self._run, key))
+        def read(holds_up_tasks: bool) -> Awaitable[tuple[bytes | None, bytes]]:
+            if not holds_up_tasks:
+                return runtime.store.steps.shared_state(self._run, key)
+            # One of those may be in the middle of using this loop's connection.
+            aside = asyncio.run_coroutine_threadsafe(read_aside(), background().loop)
+            return asyncio.wrap_future(aside)
+
+        found = runtime.suspend(read)
         return found[0] if found else blocking(read_aside())
 
     def set(self, key: str, value: Any) -> None:

@@ -41,6 +41,7 @@ class Runner:
         self._runtime = runtime
         self._loop = runtime.loop
         self.greenlets = Greenlets()
+        self._loop.set_task_factory(self.greenlets.create_task)
         self._jobs: dict[asyncio.Task[None], Ticket | None] = {}
         self._direct: dict[str, tuple[dict[str, Any], float]] = {}
 
