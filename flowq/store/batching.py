@@ -17,7 +17,9 @@ from flowq.store.schema import MIB
 _MOST_OPERATIONS = 128
 _MOST_BYTES = MIB
 MOST_COST = 1600
-"""In the units of the scripts' budget. It keeps a call to about 10 ms."""
+"""In the units of the scripts' budget. It keeps one operation to about 10 ms."""
+# Lower, because the operations of a batch also open and write a run each.
+_MOST_BATCH_COST = 1100
 
 Receiver = asyncio.Future[Any] | Callable[[Any], None]
 Trailer = tuple[str, Mapping[str, Any], Callable[[Any], None]]
@@ -98,7 +100,7 @@ class Batcher:
         size, cost, waiting = 0, 0, self._waiting
         while waiting and len(batch) < _MOST_OPERATIONS and size < _MOST_BYTES:
             cost += waiting[0].cost
-            if batch and cost > MOST_COST:
+            if batch and cost > _MOST_BATCH_COST:
                 break
             batch.append(waiting.popleft())
             size += len(batch[-1].data)

@@ -19,7 +19,7 @@ class Runs:
 
     async def start(self, run_id: str, start: Start, plan: bytes) -> Snapshot | None:
         """Returns the earlier run that stands for this one, if there is one."""
-        cost = MOST_COST if "seed" in start else 10
+        cost = MOST_COST if "seed" in start else 14
         while (reply := await self._link.write_packed("start", pack(start), cost=cost)) is not True:
             if is_old(reply):
                 await self._migration.convert(run_id)

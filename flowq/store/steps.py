@@ -153,7 +153,7 @@ class Steps:
     async def spawn(self, ticket: Ticket, start: Start, plan: bytes) -> None:
         while True:
             arguments = pack({"lease": ticket.lease, "start": start})
-            reply = await self._link.write_packed("spawn", arguments, cost=16, run=ticket.run)
+            reply = await self._link.write_packed("spawn", arguments, cost=32, run=ticket.run)
             if (refusal := refusal_in(reply)) is None or refusal.reason != "no_plan":
                 break
             start["plan"] = plan

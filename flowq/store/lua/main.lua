@@ -9,7 +9,7 @@
 -- When an operation raises, nothing has been written yet. The call begins again without that
 -- operation, or without the run or the fleet's record that it could not use, so the others go on.
 
-local BUDGET = 1200 -- units of about 5 microseconds
+local BUDGET = 1000 -- units of about 5 microseconds
 local MOST_RESTARTS = 8
 local REPLY_KEPT_MS = 3600 * 1000
 local MEMO = '^' .. string.rep('%d', 29)

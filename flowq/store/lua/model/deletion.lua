@@ -56,7 +56,7 @@ function chores.kinds.delete(run)
   while head.spawned and fifo.ends(run, 'children') do
     local child = runs.stored(fifo.pop(run, 'children'))
     if child and child.spec.parent == run.id then deletion.begin(child) end
-    if not spend(12) then return false end
+    if not spend(24) then return false end
   end
   if head.requests and not drop_questions(run.id) or head.holding and not drop_values(run.id) then
     return false

@@ -14,7 +14,7 @@
 
 local RANK = 2 ^ 42 -- more than any time in milliseconds
 local PASSES = 15
-local PAGE = 256
+local PAGE = 64
 
 function lines.open(name)
   local line = call.lines[name]
@@ -94,15 +94,16 @@ end
 
 -- Returns every group that is known to hold entries. Of very many, that is the first page and one
 -- other, which `serial` picks.
-function lines.groups(line, serial)
+function lines.groups(line, serial, size)
   if not line.is_read then
-    local found = zset.first(line.name, PAGE)
-    line.is_read, line.is_whole = true, #found < PAGE
+    size = size or PAGE
+    local found = zset.first(line.name, size)
+    line.is_read, line.is_whole = true, #found < size
     note_listed(line, found)
     if not line.is_whole then
-      local pages = ceil(zset.stored_size(line.name) / PAGE)
-      local skipped = PAGE * (1 + (serial or floor(now)) % max(pages - 1, 1))
-      note_listed(line, zset.range(line.name, -math.huge, math.huge, PAGE, skipped))
+      local pages = ceil(zset.stored_size(line.name) / size)
+      local skipped = size * (1 + (serial or floor(now)) % max(pages - 1, 1))
+      note_listed(line, zset.range(line.name, -math.huge, math.huge, size, skipped))
     end
   end
   return line.known

@@ -4,14 +4,17 @@
 --   inbox   send this client the events to come
 -- Replies with a snapshot that has `entries`.
 
-local PAGE = 512
+local PAGE, SHORT_PAGE = 512, 16
 
 function ops.follow(follow)
   local run, refusal = runs.look(follow.run)
   if not run then return refusal end
   if follow.inbox and not run.head.ended then mail.subscribe(run, 'followers', follow.inbox) end
   local reply = runs.snapshot(run)
-  reply.entries = log.read(run, follow.after + 1, follow.after + (follow.most or PAGE), SCHEMA.READ_BYTES)
+  -- Readers who come together share the call's budget.
+  local most = follow.most or (call.budget > 0 and PAGE or SHORT_PAGE)
+  reply.entries = log.read(run, follow.after + 1, follow.after + most, SCHEMA.READ_BYTES)
+  spend(#reply.entries / 2 + values.total_size(reply.entries) / 2048)
   return reply
 end
 

@@ -1,6 +1,8 @@
 -- Reads the state of the fleet.
 -- Replies { now, wall, groups, workers, damaged }.
 
+local GROUPS_PER_PAGE = 256
+
 local function oldest(line, group)
   local message = not group.plain and lines.peek(line, group)
   local id, n = queues.identify(message or '')
@@ -11,7 +13,7 @@ end
 
 function ops.survey()
   local line, groups, fleet = queues.line(), {}, {}
-  for _, group in ipairs(lines.groups(line)) do
+  for _, group in ipairs(lines.groups(line, nil, GROUPS_PER_PAGE)) do
     local depth = lines.depth(line, group)
     if depth > 0 then
       groups[#groups + 1] = {
