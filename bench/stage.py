@@ -48,6 +48,10 @@ class Stage(ExitStack):
         client: Redis = self._redis.client
         return client
 
+    @property
+    def redis_port(self) -> int:
+        return int(self._redis.port)
+
     def database(self) -> str:
         """The URL of an unused database, which keeps one fleet apart from the case's others."""
         return f"{self._redis.url.removesuffix('0')}{next(self._databases)}"

@@ -46,6 +46,9 @@ CASES = [
     Case("scale", "search", "history:search", 400),
     Case("scale", "steps", "history:steps", 240),
     Case("capacity", "diamond-memory", "history:memory"),
+    Case("scale", "longest-calls", "pressure:longest_calls", 360),
+    Case("scale", "large-backlog", "pressure:backlog"),
+    Case("scale", "far-state", "pressure:far_state"),
     Case("capacity", "redis", "capacity:redis"),
 ]
 GROUPS = list(dict.fromkeys(case.group for case in CASES))

@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+from collections import Counter
 from contextlib import contextmanager, suppress
 
 import hiredis
@@ -23,7 +24,11 @@ class _Connection:
 class Proxy:
     """Enter it, and give `url` to whatever should suffer. Any thread may call its methods."""
 
-    def __init__(self, redis_port):
+    def __init__(self, redis_port, delay=0):
+        """`delay` is the seconds that bytes take, each way."""
+        self._delay = delay
+        self.sent = Counter()
+        """How many commands of each name it has passed on."""
         self.port = free_port()
         self.url = f"redis://127.0.0.1:{self.port}/0"
         self._redis_port = redis_port
@@ -45,6 +50,10 @@ class Proxy:
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
         self._loop.close()
+
+    @property
+    def open_connections(self):
+        return len(self._connections)
 
     def cut(self):
         """Reset every connection. New ones work."""
@@ -118,14 +127,21 @@ class Proxy:
         )
         self._connections.discard(connection)
 
+    def _pass_on(self, sink, data):
+        if self._delay:
+            self._loop.call_later(self._delay, sink.write, data)
+        else:
+            sink.write(data)
+
     async def _carry_commands(self, connection, source, sink):
         commands = hiredis.Reader()
         async for data in _chunks(connection, source):
             commands.feed(data)
             while (command := commands.gets()) is not False:
+                self.sent[command[0]] += 1
                 if (trap := self._trap) and trap[0](command):
                     self._trap, connection.on_reply = None, trap[1]
-            sink.write(data)
+            self._pass_on(sink, data)
 
     async def _carry_replies(self, connection, source, sink):
         async for data in _chunks(connection, source):
@@ -133,7 +149,7 @@ class Proxy:
                 connection.cut()
                 connection.on_reply.set()
             else:
-                sink.write(data)
+                self._pass_on(sink, data)
 
 
 async def _chunks(connection, source):
