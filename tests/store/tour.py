@@ -133,14 +133,21 @@ def _tasks(call):
     call("post", list="tasks", step=0, message="{}")
     call("release", worker="w", token=call.take()[0][3], outcome="unreadable")
     call.start("task")
-    assert call("await_task", lease=call.take()[0], task={"id": "t", "handle": b""})
-    assert call("claim_tasks", flow="flow@1", worker="w", lasts=1000)
-    call("task_news", flow="flow@1", ref="task:1", id="t", has_ended=True)
+    [lease] = call.take()
+    assert call("note_task", lease=lease, task={"id": "unsent", "generation": 1, "handle": b""})
+    call("drop_task", lease=lease)
+    assert call("note_task", lease=lease, task={"id": "t", "generation": 2, "handle": b""})
+    assert call("await_task", lease=lease)
+    assert call("claim_tasks", node="flow@1:first", worker="w", lasts=1000)
+    call("task_news", node="flow@1:first", ref="task:1", id="t", has_ended=True)
     call.commit(*call.take())
     assert call.status("task") == "completed"
 
 
 def _uploads(call):
+    assert call("put_segments", segments=[["one", b"first"], ["two", b"second"]], bytes=11) is True
+    assert call("find_segment", ids=["three", "two"]) == 2
+    assert [data for *_, data in call("segments", id="two", most=5)] == [b"second", b"first"]
     assert call("stage", value={"id": "upload", "size": 300_000}) is False
     call("put_chunk", id="upload", position=1, chunk=b"chunk")
     call("unstage", ids=["upload"])
