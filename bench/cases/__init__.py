@@ -38,6 +38,7 @@ CASES = [
     Case("width", "telemetry", "telemetry:without_a_provider"),
     Case("width", "agents", "agents:streaming"),
     Case("scale", "history", "scale:history", 240),
+    Case("scale", "chats", "agents:chats", 900),
     Case("scale", "map", "scale:big_map", 240),
     Case("scale", "paused", "scale:paused", 240),
     Case("steering", "fairness", "steering:fairness", 300),

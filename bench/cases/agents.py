@@ -1,4 +1,4 @@
-"""Streaming agents, against a loopback model whose every word is the time when it was written."""
+"""Streams and long chats, with a loopback model whose every word is the time of its writing."""
 
 import asyncio
 import itertools
@@ -9,8 +9,8 @@ import sys
 import time
 from collections.abc import AsyncIterable, Callable, Coroutine, Iterator
 
-from bench.figures import Figure
-from bench.stage import Stage
+from bench.figures import LINEAR, TIMES, Figure
+from bench.stage import Fleet, Stage
 from bench.timing import alternate, check, size
 from flowq import Workflow, WorkflowBuilder
 from flowq.agents import Agent, AgentResponseUpdate, OpenAIChatClient
@@ -29,7 +29,9 @@ def _workflow(name: str, url: str) -> Workflow:
 
 
 # A worker learns where the models are from its environment.
-SERVED = [_workflow(name, os.environ[name]) for name in ("BRISK", "SLOW") if name in os.environ]
+SERVED = [
+    _workflow(name, os.environ[name]) for name in ("BRISK", "SLOW", "INSTANT") if name in os.environ
+]
 
 
 def _start_model(stage: Stage, pause: float) -> str:
@@ -92,3 +94,36 @@ def streaming(stage: Stage) -> Iterator[Figure]:
 def _delay_ms(streams: list[Stream], percentile: int) -> float:
     delays = [(arrived - written) * 1e3 for words in streams for written, arrived in words]
     return statistics.quantiles(delays, n=100, method="inclusive")[percentile - 1]
+
+
+def chats(stage: Stage) -> Iterator[Figure]:
+    url = _start_model(stage, 0)
+    workflow, short, long = _workflow("INSTANT", url), size(100, 5), size(1000, 50)
+    for kind, stream in (("not streamed", False), ("streamed", True)):
+        fleet = stage.fleet(__name__, workers=1, env={"INSTANT": url})
+        stored, written = _chat(stage, fleet, workflow, stream, (short, long))
+        for what, figures, floor in (
+            ("Redis memory of a chat", stored, 12),
+            ("written by a chat's last turns", written, LINEAR),
+        ):
+            basis = {f"{turns:,} turns": each / 1024 for turns, each in figures.items()}
+            title = f"{what}, {kind}, {long:,} turns against {short:,}"
+            yield Figure(title, figures[long] / figures[short], TIMES, basis, "KiB", floor=floor)
+
+
+def _chat(
+    stage: Stage, fleet: Fleet, workflow: Workflow, stream: bool, lengths: tuple[int, int]
+) -> tuple[dict[int, float], dict[int, float]]:
+    """By the chat's length: the bytes in Redis, and those that a turn then sends to it."""
+    empty, question = fleet.stored_bytes(), "Tell me the time. " * 35
+    session = workflow.submit(question, keep_open=True, stream=stream)
+    stored, written, sent = dict[int, float](), dict[int, float](), list[int]()
+    for turns in range(2, max(lengths) + 1):
+        before = stage.redis.info("stats")["total_net_input_bytes"]
+        [response] = session.send(question).result().get_outputs()
+        sent.append(stage.redis.info("stats")["total_net_input_bytes"] - before)
+        check(len(response.full_conversation), 2 * turns)
+        if turns in lengths:
+            stored[turns] = fleet.stored_bytes() - empty
+            written[turns] = statistics.median(sent[-20:])
+    return stored, written
