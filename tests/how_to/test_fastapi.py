@@ -15,10 +15,10 @@ from tests.support.programs import serving
 
 
 @contextmanager
-def web_server(fleet, **env):
+def web_server(fleet, app="api:app", **env):
     port = free_port()
     url = f"http://127.0.0.1:{port}"
-    command = [sys.executable, "-m", "uvicorn", "api:app", f"--port={port}"]
+    command = [sys.executable, "-m", "uvicorn", app, f"--port={port}"]
     with (
         serving([*command, "--app-dir", fleet.folder], f"{url}/docs", fleet.env | env),
         httpx2.Client(base_url=url, timeout=30, trust_env=False) as client,
@@ -48,8 +48,12 @@ def answer(web, order, value, request_id="approval"):
     return web.put(f"/refunds/{order}/answers/{request_id}", json=value)
 
 
-@contextmanager
 def following(web, order, **headers):
+    return streaming(web, f"/refunds/{order}/events", **headers)
+
+
+@contextmanager
+def streaming(web, path, **headers):
     def events(lines):
         fields = {}
         for line in lines:
@@ -60,7 +64,7 @@ def following(web, order, **headers):
                 yield fields
                 fields = {}
 
-    with web.stream("GET", f"/refunds/{order}/events", headers=headers) as reply:
+    with web.stream("GET", path, headers=headers) as reply:
         yield events(reply.iter_lines())
 
 
