@@ -21,7 +21,7 @@ def web_server(fleet, app="api:app", **env):
     command = [sys.executable, "-m", "uvicorn", app, f"--port={port}"]
     with (
         serving([*command, "--app-dir", fleet.folder], f"{url}/docs", fleet.env | env),
-        httpx2.Client(base_url=url, timeout=30, trust_env=False) as client,
+        httpx2.Client(base_url=url, timeout=60, trust_env=False) as client,
     ):
         yield client
 

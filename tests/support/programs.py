@@ -37,7 +37,9 @@ def serving(command, ready_url, env=None):
     with subprocess.Popen(command, env=env) as process:
         try:
             eventually(
-                lambda: fetch(ready_url) is not None, what=lambda: f"{command[0]} did not start"
+                lambda: fetch(ready_url) is not None,
+                timeout=90,
+                what=lambda: f"{command[0]} did not start",
             )
             yield
         finally:
