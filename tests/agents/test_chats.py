@@ -140,7 +140,6 @@ def test_each_turn_of_chained_agents_adds_the_same_to_redis(stage, server, kind,
         sizes.append(stored())
     assert len(heard(server.requests[-1])) > 2 * 40
     assert (sizes[3] - sizes[2]) < 1.4 * (sizes[1] - sizes[0])
-    print(kind, is_streamed, (sizes[3] - sizes[0]) / 30)
     assert (sizes[3] - sizes[0]) / 30 * 600 < 10 * 2**20
     if kind == "ours":
         assert isinstance(last.full_conversation, list)
