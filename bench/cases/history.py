@@ -76,7 +76,10 @@ def steps(stage: Stage) -> Iterator[Figure]:
 
 def memory(stage: Stage) -> Iterator[Figure]:
     fleet, count = stage.fleet(__name__, workers=1), size(3000, 200)
+    # The first round takes what a fleet stores only once, such as its registered graphs.
+    asyncio.run(run_many(run_diamond, range(count)))
+    before = fleet.stored_bytes()
     asyncio.run(run_many(run_diamond, range(count)))
     check([step.missing for step in flowq.runs(limit=1)[0].steps()], [None] * 4)
     what = "Redis memory per finished diamond, with its history"
-    yield Figure(what, fleet.stored_bytes() / count, "bytes", floor=2100)
+    yield Figure(what, (fleet.stored_bytes() - before) / count, "bytes", floor=2100)
