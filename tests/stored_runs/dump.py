@@ -4,9 +4,12 @@ Bytes are written as Latin-1. Deadlines are counted from the moment of the dump,
 each as far off as it was then.
 """
 
+import re
 from pathlib import Path
 
 FOLDER = Path(__file__).parent
+# The sorted sets that are scored by a deadline, and in format 1 by any time.
+_DEADLINES = re.compile(r"flowq:(alarms:|\d+:(workers|timers|staged)$|1:(?!idle$))")
 
 
 def _text(value):
@@ -18,8 +21,7 @@ def _bytes(text):
 
 
 def _origin(client, key):
-    """Every sorted set is scored in milliseconds of Redis's clock, but for workers by load."""
-    return 0 if key.endswith(":idle") else client.time()[0] * 1000
+    return client.time()[0] * 1000 if _DEADLINES.match(key) else 0
 
 
 def contents(client, key):
@@ -39,11 +41,11 @@ def contents(client, key):
 def dump(client):
     keys = {}
     for key in sorted(map(_text, client.keys("flowq:*"))):
-        if ":reply:" not in key:
+        if not key.endswith((":replies", ":callers")):
             kind, items = contents(client, key)
             if kind == "zset":
                 origin = _origin(client, key)
-                items = {member: round(score - origin) for member, score in items.items()}
+                items = {member: score - origin for member, score in items.items()}
             keys[key] = {"type": kind, "ttl": client.ttl(key), "items": items}
     return keys
 

@@ -6,6 +6,7 @@ from decimal import Decimal
 from flowq import (
     Executor,
     Limit,
+    Retry,
     WorkflowBuilder,
     WorkflowContext,
     WorkflowExecutor,
@@ -101,5 +102,46 @@ mapping = (
 nesting = (
     WorkflowBuilder(name="nesting", start_executor=first)
     .add_chain([first, WorkflowExecutor(approval, "child"), last])
+    .build()
+)
+
+
+class Listen(Executor):
+    @handler
+    async def listen(self, name: str, ctx: WorkflowContext) -> None:
+        await ctx.wait_for_signal(name, int, data=name)
+
+    @response_handler
+    async def hear(self, name: str, value: int, ctx: WorkflowContext) -> str:
+        if name == "first":
+            await ctx.wait_for_signal("second", int, data="second")
+        return f"{name} {value}"
+
+
+async def release(parcel: Parcel, ctx: WorkflowContext) -> None:
+    await probe.gate(LOADED)
+    probe.mark("released", [ctx.run_id, ctx.original_sent == [parcel]])
+
+
+@executor(undo=release)
+async def reserve(parcel: Parcel) -> Parcel:
+    return parcel
+
+
+@alone(retry=Retry(2, backoff=3))
+async def retried(text: str, ctx: WorkflowContext) -> str:
+    async def call():
+        return "again" if probe.is_open(LOADED) else "once"
+
+    recorded = await ctx.once("call", call)
+    if not probe.is_open(LOADED):
+        raise OSError("not yet")
+    return f"{text} {recorded}"
+
+
+listening = WorkflowBuilder(name="listening", start_executor=Listen("listen")).build()
+booking = (
+    WorkflowBuilder(name="booking", start_executor=reserve)
+    .add_edge(reserve, Approve("approve"))
     .build()
 )
