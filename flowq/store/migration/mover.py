@@ -43,7 +43,7 @@ class _Mover:
         self._begin_page()
 
     def _begin_page(self) -> None:
-        self._page: dict[str, Any] = {"moves": [], "used": [], "events": 0}
+        self._page: dict[str, Any] = {"moves": [], "uploads": [], "used": [], "events": 0}
         self._cost, self._bytes = 16, 0
 
     async def _flush(self, **more: bool) -> None:
@@ -59,6 +59,7 @@ class _Mover:
         if move:
             packed = pack(move)
             self._page["moves"].append(move)
+            self._page["uploads"] += [it for it in packed.values.values() if it.chunks]
             self._page["events"] += move["kind"] == "event"
             self._cost += _COSTS.get(move["kind"], 3) + _VALUE_COST * len(packed.values)
             self._cost += _CHILD_COST * (move["kind"] == "step" and "child" in move["step"])

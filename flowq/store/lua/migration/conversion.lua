@@ -123,11 +123,16 @@ end
 -- Writes a page of a run's records in the new format, and deletes them in the old.
 --   claim      root, owner, serial, lease
 --   moves      each with a `kind` from `migration.moves`
+--   uploads    the values in those that were written outside Lua
 --   used, is_gather, events   the old fields, and how many old log entries, that these replace
 --   is_last    the run has no more
 --   damage     why the run cannot be moved. Its old records stay until it is deleted.
 -- Replies false if the claim is stale, and otherwise like claim_old.
 function ops.move_old(page)
+  -- A converter that was overtaken discards its uploads, and this one may have the same.
+  for _, upload in ipairs(page.uploads or EMPTY) do
+    if not values.is_complete(upload) then return refuse('missing_value', upload.id) end
+  end
   local job = owned(page.claim)
   if not job then return false end
   local id = member(job, job.moved + 1)
