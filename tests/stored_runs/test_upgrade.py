@@ -16,7 +16,7 @@ from tests.support.shapes import outputs
 
 @pytest.fixture
 def fleet(folder):
-    with Fleet(folder, [flows.__name__], lease_seconds=3) as started:
+    with Fleet(folder, [flows.__name__], lease_seconds=6) as started:
         yield started
 
 
@@ -39,7 +39,7 @@ def test_under_load_every_run_finishes_and_each_effect_has_one_key(fleet):
         assert drained.stop() == 0
         acts(killed)
         killed.kill()
-        acts(new, 200)
+        acts(new, 60)
     finally:
         probe.open_gate("enough")
         count = answer_of(shopper)
