@@ -241,14 +241,17 @@ def test_a_worker_goes_on_where_a_converter_died_although_redis_is_full(fleet, s
         raise Killed
 
     client = fleet.redis.client
+    # While an old worker seems to live, the new one starts and leaves the runs alone.
+    client.zadd("flowq:1:workers", {"old": 2**50})
+    worker = fleet.start_worker("-Q", "other")
+    client.config_set("maxmemory", 1)
     monkeypatch.setattr(Claim, "move", die)
-    for run_id in ("family", "huge"):
+    for run_id in ("cancelled", "huge"):
         with pytest.raises(Killed):
             Run(run_id).status()
     monkeypatch.undo()
-    assert "family" in [run.id for run in flowq.runs()]
-    client.config_set("maxmemory", 1)
-    worker = fleet.start_worker("-Q", "other")
+    assert "cancelled" in [run.id for run in flowq.runs()]
+    client.zrem("flowq:1:workers", "old")
     eventually(lambda: not leftovers(client), what=lambda: leftovers(client))
     worker.kill()
     client.config_set("maxmemory", 0)
