@@ -87,6 +87,31 @@ def test_max_failures_holds_for_an_item_that_fails_after_its_run_has():
     assert outputs(resumed_after_the_failure(strict.submit([[7]]))) == [[7]]
 
 
+@executor
+async def second_fails_once(item: int, ctx: WorkflowContext[int]) -> int:
+    if item == 2 and ctx.attempt == 1:
+        await probe.gate(f"{ctx.run_id} has begun")
+        raise ValueError("once")
+    return item
+
+
+@executor
+async def slow_collector(results: list[Any], ctx: WorkflowContext[Any, Any]) -> list[Any]:
+    await outlast_the_failure(ctx)
+    return results
+
+
+ordered = (
+    WorkflowBuilder(name="ordered", start_executor=scatter)
+    .add_map_edges(scatter, second_fails_once, slow_collector, on_error="collect", max_failures=0)
+    .build()
+)
+
+
+def test_a_list_whose_items_are_tried_again_keeps_its_place_at_the_collector():
+    assert outputs(resumed_after_the_failure(ordered.submit([[1], [2], []]))) == [[1], [2], []]
+
+
 def branch(id):
     """It takes the messages that name it. Each waits for its gate, if it has one."""
 

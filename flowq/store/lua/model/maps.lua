@@ -47,10 +47,12 @@ local function failures_of(collector)
   return 'failed:' .. collector.n
 end
 
--- Lists reach the collector in the order that they were sent, whichever finished first.
+-- Lists reach the collector in the order that they were sent, whichever finished first. One whose
+-- failures have stopped the run stays at the front, as resume() will try those items again.
 local function deliver(run, line)
   local collector = fifo.first(run, line, waiting_collector)
-  while collector and collector.map.done == collector.map.count do
+  local stopped_by = (run.head.error or EMPTY).step
+  while collector and collector.map.done == collector.map.count and collector.n ~= stopped_by do
     fifo.pop(run, line)
     steps.ready(run, collector)
     collector = fifo.first(run, line, waiting_collector)
