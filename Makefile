@@ -27,7 +27,7 @@ test-model: $(INSTALLED) redis
 	tests/agents/install_model.sh
 	$(BIN)/pytest tests/agents/real_model.py
 
-# For a longer soak: make chaos CHAOS="--seeds 1 2 3 4 5 6 7 8 --runs 2500 --faults 28"
+# For a longer soak: make chaos CHAOS="--seeds 1 2 3 4 5 6 7 8"
 chaos: $(INSTALLED) redis
 	$(BIN)/python -m tests.model.chaos $(CHAOS)
 

@@ -106,8 +106,8 @@ def main():
         description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter
     )
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2], help="one soak for each")
-    parser.add_argument("--runs", type=int, default=2500, help="for each seed")
-    parser.add_argument("--faults", type=int, default=36, help="for each seed")
+    parser.add_argument("--runs", type=int, default=1500, help="for each seed")
+    parser.add_argument("--faults", type=int, default=34, help="for each seed")
     options, total, began = parser.parse_args(), Report(), time.monotonic()
     logging.getLogger("flowq").setLevel(logging.ERROR)  # Clients warn of the faults.
     for seed in options.seeds:

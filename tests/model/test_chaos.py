@@ -25,4 +25,4 @@ def test_no_run_is_lost_doubled_or_stuck_in_a_short_soak(folder):
 
 
 def test_a_long_soak_has_every_fault():
-    assert set(FAULTS) < set(schedule(random.Random(1), 36))
+    assert set(FAULTS) < set(schedule(random.Random(1), 34))

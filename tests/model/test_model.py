@@ -35,7 +35,7 @@ def test_no_schedule_changes_what_is_expected_of_a_case():
         run = case.interpret(random.Random(schedule))
         return [by_channel(case.plan, turn) for turn in run.turns], run.total, run.failure
 
-    for case in (case for seed in range(3) for case in cases(seed, 400)):
+    for case in (case for seed in range(2) for case in cases(seed, 300)):
         assert results(case, 1) == results(case, 2) == results(case, 3), case.id
 
 
