@@ -33,7 +33,7 @@ Effect = dict[str, Any]
 MOST_TARGETS = 512
 """A message with more targets goes as several effects."""
 _ITEMS_PER_PAGE = 128
-_COSTS = {"write": 2, "output": 2, "tag": 1, "wait": 10, "map": 12, "batch": 4}
+_COSTS = {"write": 2, "output": 2, "tag": 1, "wait": 16, "map": 12, "batch": 4}
 
 
 class Target(TypedDict):

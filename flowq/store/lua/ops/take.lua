@@ -138,6 +138,8 @@ function ops.take(take)
   local held, bytes, pops = leases.count(worker), take.bytes, 0
   local wanted = min(take.batch, take.capacity - held)
   local groups, has_left_some = offers(line, take, held)
+  -- Each of very many groups has keys of its own to read and write, so fewer steps fit one call.
+  if not line.is_whole then wanted = min(wanted, ceil(take.batch / 2)) end
   call.taker = worker
 
   while groups[1] and #reply.tickets < wanted and bytes > 0 and reply.room > 0 and pops < 4 * take.batch do
