@@ -265,13 +265,14 @@ broadcast = broadcasting()
 
 
 def test_a_large_payload_is_stored_once_and_deleted_after_its_last_use(workers):
-    size = 2_000_000
+    size, client = 2_000_000, workers.redis.client
+    of_other_runs = set(client.keys(Keys("")("value", "*")))
     run = broadcast.submit(size, run_id="large")
     eventually(lambda: [wait.kind for wait in run.explain().waits] == ["running"] * 10)
 
     def stored():
-        client = workers.redis.client
-        names = [*client.keys("flowq:*:large"), *client.keys(Keys("")("value", "*"))]
+        names = {*client.keys("flowq:*:large"), *client.keys(Keys("")("value", "*"))}
+        names -= of_other_runs
         return sum(
             size for name in names if (size := client.memory_usage(name, samples=0)) > 50_000
         )
