@@ -92,12 +92,17 @@ async def second_fails_once(item: int, ctx: WorkflowContext[int]) -> int:
     if item == 2 and ctx.attempt == 1:
         await probe.gate(f"{ctx.run_id} has begun")
         raise ValueError("once")
+    if item == 2:
+        await probe.gate(f"{ctx.run_id} has collected")
     return item
 
 
 @executor
 async def slow_collector(results: list[Any], ctx: WorkflowContext[Any, Any]) -> list[Any]:
-    await outlast_the_failure(ctx)
+    """Its first step still holds the lane when the run is resumed."""
+    if results == [1] and ctx.attempt == 1:
+        await outlast_the_failure(ctx)
+        raise ValueError("late")
     return results
 
 
@@ -109,7 +114,11 @@ ordered = (
 
 
 def test_a_list_whose_items_are_tried_again_keeps_its_place_at_the_collector():
-    assert outputs(resumed_after_the_failure(ordered.submit([[1], [2], []]))) == [[1], [2], []]
+    run = resumed_after_the_failure(ordered.submit([[1], [2], []]))
+    eventually(lambda: completed(run, "slow_collector"))
+    probe.open_gate(f"{run.id} has collected")
+
+    assert outputs(run) == [[1], [2], []]
 
 
 def branch(id):
