@@ -13,6 +13,7 @@ from flowq.store.records import Error, Step, Ticket
 from flowq.store.steps import Steps
 from flowq.store.values import Parcel
 from flowq.values.json import as_declared
+from flowq.values.json.stored import RefusedValue
 from flowq.values.types import describe_value
 from flowq.views.inputs import arguments_of, failed, message_of, values_of
 
@@ -42,7 +43,7 @@ async def load(steps: Steps, ticket: Ticket) -> Given:
     try:
         arguments = arguments_of(step.role, parcels)
     except UnreadableValue as error:
-        if step.signal_name:
+        if step.signal_name or (step.wait and isinstance(error, RefusedValue)):
             raise Declined(str(error)) from None
         raise
     return Given(arguments, _links(step, parcels))

@@ -5,6 +5,7 @@ from typing import Any
 from flowq.errors import UnreadableValue
 from flowq.values import codec
 from flowq.values.json import to_json
+from flowq.values.json.parsing import Untyped
 from flowq.views.events import WorkflowEvent
 from flowq.views.steps import NotKept
 
@@ -12,9 +13,10 @@ from flowq.views.steps import NotKept
 def decode_for_display(payload: bytes) -> Any:
     """Without its class, a record becomes a dict that hides whatever the class might mask."""
     try:
-        return codec.decode(payload)
+        value = codec.decode(payload)
     except UnreadableValue:
         return codec.decode(payload, outline=True)
+    return codec.decode(payload, outline=True) if type(value) is Untyped else value
 
 
 def data_of(event: WorkflowEvent) -> Any:

@@ -137,10 +137,13 @@ def test_a_field_whose_serializer_fails_is_hidden():
     assert to_json(Broken(card=CARD)) == {"card": "<hidden>", "amount": 1}
 
 
-def test_an_outline_hides_what_only_the_class_knows_how_to_show():
+def test_an_outline_has_the_masked_form_that_the_class_gave_or_else_hides_the_field():
     payment = Payment(card=CARD, spares=[CARD])
     hidden = dict.fromkeys(["card", "spares", "cvc"], "<hidden>") | {"amount": 1, "scan": None}
-    assert decode(encode(payment), outline=True) == hidden
+    masked = {"card": "****1234", "spares": ["1234"]}
+    assert decode(encode(payment), outline=True) == hidden | masked
+    assert decode(encode([payment] * 20), outline=True) == [hidden] * 20
+    assert decode(encode(Broken(card=CARD)), outline=True) == {"card": "<hidden>", "amount": 1}
     values = [
         Summarised(card=CARD),
         Receipt(CARD),

@@ -19,8 +19,9 @@ from flowq.store.packing import encode
 from flowq.store.records import Meta, Snapshot, text
 from flowq.telemetry import origin
 from flowq.telemetry.setup import ensure_telemetry
-from flowq.views.definition import Definition, Outline, newest_served, outline_of, read_registration
+from flowq.views.definition import Definition, newest_served, read_registration
 from flowq.views.listing import FORK_TAG, RunSummary
+from flowq.views.outline import Outline, outline_of
 from flowq.views.steps import described, find_step, finished_steps
 
 __all__ = ["SAME_MESSAGE", "fork"]

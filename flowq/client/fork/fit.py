@@ -13,7 +13,7 @@ from flowq.store.records import Step, text
 from flowq.values.hints import union
 from flowq.values.json import as_declared
 from flowq.values.types import describe, describe_value, is_loaded, load_type, matcher
-from flowq.views.definition import Outline
+from flowq.views.outline import Outline
 from flowq.views.steps import StepRecord
 
 

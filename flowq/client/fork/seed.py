@@ -2,7 +2,7 @@
 
 from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from flowq.client.fork.fit import Fit
 from flowq.client.fork.lineage import Lineage, gathers
@@ -10,10 +10,17 @@ from flowq.store.effects import Effect
 from flowq.store.keys import executor_site
 from flowq.store.packing import Item, Record, encode, item, parcel, stored
 from flowq.store.values import Parcel, Preview
-from flowq.views.definition import Outline
+from flowq.views.outline import Outline
 from flowq.views.steps import StepRecord
 
 SAME_MESSAGE: Any = object()
+
+
+class Encoded(NamedTuple):
+    """A fork's message that is already in its stored form."""
+
+    payload: bytes
+
 
 _DETAIL = (
     b"name",
@@ -64,7 +71,9 @@ class Seed:
         self._now = now * 1000
         self._message: Item | None = None
         target = lineage.target
-        if message is not SAME_MESSAGE:
+        if isinstance(message, Encoded):
+            self._message = item(message.payload)
+        elif message is not SAME_MESSAGE:
             self._message = encode(self._fit.checked_message(target, message), "message")
         # State comes first, and steps that can run come last.
         self.effects = [

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache
+from operator import itemgetter
 from typing import Any
 
 from flowq.errors import UnreadableValue
@@ -50,6 +51,7 @@ def _build_table(parts: list[Any]) -> list[Any]:
 
 
 _BUFFER = int(Tag.BUFFER)
+_JSON_TAGS = (Tag.JSON, Tag.NUMBER, Tag.KEPT)
 _TABLE = _Marker(_build_table)
 _STANDARD_MARKERS = {
     **{(int(kind.tag), kind.name.encode()): _marker_for(kind) for kind in STANDARD.values()},
@@ -109,7 +111,23 @@ def _decode_marked(payload: bytes, class_marker: Callable[[int, bytes], _Marker]
     return value
 
 
+def _json_marker(code: int, is_outline: bool) -> _Marker:
+    # Not at the top, since reading JSON rests on the codec.
+    from flowq.values.json import parsing, stored
+
+    if code == Tag.NUMBER:
+        number = parsing.shown_number if is_outline else parsing.Number
+        return _Marker(lambda parts: number(parts[0]))
+    if code == Tag.KEPT:
+        return _Marker(lambda parts: stored.Kept(tuple(parts)))
+    return _Marker(itemgetter(1) if is_outline else stored.read_stored)
+
+
 def _class_marker(code: int, data: bytes) -> _Marker:
+    if code == Tag.SHOWN:
+        return _Marker(itemgetter(0))
+    if code in _JSON_TAGS:
+        return _json_marker(code, is_outline=False)
     if code == Tag.LIBRARY:
         return _marker_for(libraries.kind_named(data.decode()))
     node, stored, _ = _parse_marker(data)
@@ -131,6 +149,10 @@ class _Fields(dict[str, Any]):
 
 
 def _outline_marker(code: int, data: bytes) -> _Marker:
+    if code == Tag.SHOWN:
+        return _Marker(_masked_form)
+    if code in _JSON_TAGS:
+        return _json_marker(code, is_outline=True)
     if code == Tag.LIBRARY:
         return _Marker(lambda parts: _outline_library_value(data.decode(), parts))
     node, stored, hidden = _parse_marker(data)
@@ -149,6 +171,13 @@ def _outline_marker(code: int, data: bytes) -> _Marker:
             if part is not UNSET
         )
     )
+
+
+def _masked_form(parts: list[Any]) -> Any:
+    value, form = parts
+    if type(form) is not dict:
+        return form
+    return _Fields(value | form if type(value) is _Fields else form)
 
 
 def _outline_library_value(name: str, parts: list[Any]) -> Any:

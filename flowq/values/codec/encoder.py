@@ -31,7 +31,7 @@ from flowq.values.codec.format import (
     pack,
 )
 from flowq.values.codec.kinds import is_secret, kind_of, not_carried
-from flowq.values.codec.serializers import guarded_fields
+from flowq.values.codec.serializers import guarded_fields, masked_form
 from flowq.values.codec.standard import index_step, key_step
 
 _FIXED_SIZE = SCALARS - {str, bytes}
@@ -42,6 +42,9 @@ _SCAN_FROM_ITEMS = 16
 _SCAN_UP_TO_ITEMS = 2_000_000
 _REMEMBER_FROM_BYTES = 512
 _PATH_STEPS = 12
+# A masked form is a second copy, so a larger record's guarded fields are simply hidden.
+_MASKED_UP_TO_BYTES = 4096
+_SHOWN = msgpack.ExtType(Tag.SHOWN.value, b"")
 
 
 class _Cycle(Refusal):
@@ -204,6 +207,9 @@ class _Lowering:
             lowered = [marker, *lowered]
             if kind.tag is Tag.REGISTERED and self.checks:
                 check_unchanged(value, partial(decode, self.pack(lowered)), _fingerprint)
+            if kind.fields and self.size - start <= _MASKED_UP_TO_BYTES:
+                if (form := masked_form(value, kind.fields)) is not None:
+                    lowered = [_SHOWN, lowered, form]
         if depth > _SHALLOW:
             self.entered.discard(id(value))
         if self.size - start >= _REMEMBER_FROM_BYTES:

@@ -51,6 +51,8 @@ def _map(pairs: Any) -> tuple[bytes]:
 
 def _array(items: list[Any]) -> tuple[bytes]:
     match items:
+        case [(Tag.SHOWN, _), tuple() as hashed, _]:
+            return hashed
         case [(Tag.DICT, _), *parts]:
             return _map(zip(parts[::2], parts[1::2], strict=True))
         case [(Tag.SET | Tag.FROZENSET, _) as marker, *members]:

@@ -8,6 +8,9 @@ that an outline must hide, if there are any.
 
 A long list may be stored by columns, as `tables` describes. The bytes of arrays follow the msgpack,
 as `buffers` describes. `growing` has the form of a list whose items are stored once.
+
+`[SHOWN, value, form]` is a value with the masked form that an outline shows in its place.
+`json/stored.py` describes JSON that is decoded as a declared type.
 """
 
 from collections.abc import Callable, Sequence
@@ -63,6 +66,10 @@ class Tag(IntEnum):
     MIXED = 36
     REPEATED = 37
     GROWING_LIST = 38
+    SHOWN = 39
+    JSON = 40
+    NUMBER = 41
+    KEPT = 42
     # From here on, a marker names a class.
     ENUM = 64
     DATACLASS = 65

@@ -44,6 +44,20 @@ def guarded_fields(cls: Any, fields: tuple[str, ...]) -> tuple[str, ...]:
     )
 
 
+def masked_form(value: Any, fields: tuple[str, ...]) -> Any:
+    """What a record's own serializers give for its guarded fields, or None."""
+    cls: type = type(value)
+    if not (guarded := guarded_fields(cls, fields)) or hasattr(cls, "get_secret_value"):
+        return None
+    chosen = None if guarded == fields else set(guarded)
+    try:
+        return value.__pydantic_serializer__.to_python(
+            value, mode="json", include=chosen, by_alias=False, warnings=False
+        )
+    except Exception:  # The fields then stay hidden.
+        return None
+
+
 def _fields(nodes: Iterator[Schema]) -> Schema:
     for node in nodes:
         if node["type"] == "model-fields":

@@ -106,6 +106,23 @@ def schema_of(adapter: Any, definitions: str) -> Schema:
     return schema
 
 
+def _with_guards(schema: Schema, cls: type, attribute: str) -> Schema:
+    """Marks as `x-masked` the fields that only the class's own serializers may show."""
+    declared = getattr(cls, attribute, {})
+    guarded = guarded_fields(cls, tuple(declared))
+    if guarded and "properties" not in schema:
+        return schema | {"x-masked": True}
+    shown = {
+        key
+        for name, field in declared.items()
+        if name not in guarded
+        for key in (name, str(field.validation_alias))
+    }
+    for key in schema["properties"].keys() - shown if guarded else ():
+        schema["properties"][key]["x-masked"] = True
+    return schema
+
+
 @cache
 def _generator() -> type:
     from pydantic.json_schema import GenerateJsonSchema
@@ -129,6 +146,13 @@ def _generator() -> type:
             # pydantic marks SecretStr and SecretBytes, but not Secret[T].
             mark = {"writeOnly": True, "format": "password"} if is_secret_itself(schema) else {}
             return super().json_or_python_schema(schema) | mark
+
+        def model_schema(self, schema: Any) -> Schema:
+            return _with_guards(super().model_schema(schema), schema["cls"], "model_fields")
+
+        def dataclass_schema(self, schema: Any) -> Schema:
+            described = super().dataclass_schema(schema)
+            return _with_guards(described, schema["cls"], "__pydantic_fields__")
 
         def default_schema(self, schema: Any) -> Schema:
             if is_secret(schema["schema"]):

@@ -21,6 +21,13 @@ class Number(float):
         self.text = text
 
 
+class Untyped:
+    """Stored JSON whose type is not known yet, as a signal's is not until a wait takes it."""
+
+    def __init__(self, data: Any) -> None:
+        self.data = data
+
+
 JSON_TYPES: dict[type, str] = {
     NoneType: "null",
     bool: "boolean",
@@ -75,6 +82,11 @@ def whole(number: int | float) -> int | None:
 def is_rounded(data: Any) -> bool:
     """True for a number that has more digits than its float."""
     return isinstance(data, Number) and exact(data) != exact(float(data))
+
+
+def shown_number(text: str) -> float | str:
+    """A float, unless that would not show every digit."""
+    return text if is_rounded(Number(text)) else float(text)
 
 
 def plain(data: Any, path: str) -> Any:

@@ -4,6 +4,7 @@ from typing import Any
 
 from flowq.errors import InvalidInput
 from flowq.values.json.forms import Schema
+from flowq.values.json.parsing import Untyped
 from flowq.values.json.shapes import Declared, Definitions
 from flowq.values.types import describe, describe_value, matcher
 
@@ -26,7 +27,9 @@ def as_declared(value: Any, annotation: Any, name: str, taker: str) -> Any:
         name: What an error calls the value, such as "answer".
         taker: What an error says takes the type, such as "request 'boss' of run 'order-17'".
     """
-    if matcher(annotation)(value):
+    if type(value) is Untyped:
+        value = value.data
+    elif matcher(annotation)(value):
         return value
     try:
         return from_json(value, annotation, name)

@@ -1,0 +1,156 @@
+"""JSON from a caller that lacks the classes, stored so that it is decoded as the declared type.
+
+The stored form is `[JSON, type, data, originals]`. Within the data, a number keeps its text, a
+secret has its mask beside it, and `[KEPT, *path]` stands for a part of one of the originals.
+"""
+
+import json
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import msgpack
+
+from flowq.errors import InvalidInput, UnreadableValue
+from flowq.values.codec import decode
+from flowq.values.codec.format import HIDDEN, MASK, MAX_DEPTH, Tag, pack, unpack
+from flowq.values.json.parsing import Number, Untyped
+from flowq.values.json.reading import from_json
+from flowq.values.json.writing import key_text, to_json
+from flowq.values.types import is_loaded, load_type
+
+Path = tuple[str | int, ...]
+
+_JSON, _NUMBER, _KEPT, _SHOWN = (
+    msgpack.ExtType(tag, b"") for tag in (Tag.JSON, Tag.NUMBER, Tag.KEPT, Tag.SHOWN)
+)
+_PREFIX = pack([_JSON, None, None, None])[:-3]
+
+
+class RefusedValue(InvalidInput, UnreadableValue):
+    """Stored JSON does not fit its type, or a validator of that type has refused it."""
+
+
+class Kept(NamedTuple):
+    path: Path
+
+
+class Edit:
+    """What a person made of a value whose outline they saw. What they left alone keeps its value.
+
+    The value is one payload, or for a join's message a list of them.
+    """
+
+    def __init__(self, original: bytes | list[bytes], data: Any) -> None:
+        payloads = original if isinstance(original, list) else [original]
+        shown = [to_json(decode(each, outline=True)) for each in payloads]
+        self.originals = [*map(_without_type, payloads)]
+        self.kept: dict[Path, Path] = {}
+        """Where each unchanged part is in the data, and where it was in the originals."""
+        if isinstance(original, list):
+            self._compare(data, shown, (), ())
+        else:
+            self._compare(data, shown[0], (), (0,))
+
+    def _compare(self, data: Any, shown: Any, at: Path, was_at: Path) -> None:
+        if _spelling(data) == _spelling(shown):
+            self.kept[at] = was_at
+        elif isinstance(data, dict) and isinstance(shown, dict):
+            for key in data.keys() & shown.keys():
+                self._compare(data[key], shown[key], (*at, key), (*was_at, key))
+        elif isinstance(data, list) and isinstance(shown, list):
+            spellings = [*map(_spelling, shown)]
+            for index, item in enumerate(data):
+                # Once items have come or gone, a position no longer tells whose secret is meant.
+                if len(data) == len(shown):
+                    self._compare(item, shown[index], (*at, index), (*was_at, index))
+                elif spellings.count(spelling := _spelling(item)) == 1:
+                    self.kept[*at, index] = (*was_at, spellings.index(spelling))
+
+
+def _spelling(data: Any) -> str:
+    return json.dumps(data, sort_keys=True)
+
+
+def _without_type(payload: bytes) -> bytes:
+    """An edit may be there to mend JSON that its type has refused."""
+    return pack([_JSON, None, *unpack(payload)[2:]]) if payload.startswith(_PREFIX) else payload
+
+
+def store_json(
+    data: Any,
+    name: str,
+    wanted: bytes | None,
+    masked: Collection[Path] = (),
+    edit: Edit | None = None,
+) -> bytes:
+    """The payload for data from `parse_json`.
+
+    Args:
+        name: What an error calls the value, such as "answer".
+        wanted: Its type, from `dump_type`. With none, whoever takes the value decides.
+        masked: The parts that an outline must not show.
+    """
+
+    def lower(part: Any, path: Path) -> Any:
+        if len(path) > MAX_DEPTH:
+            raise InvalidInput(f"{name} has more than {MAX_DEPTH} levels of nesting. Flatten it.")
+        if edit and path in edit.kept:
+            return [_SHOWN, [_KEPT, *edit.kept[path]], part]
+        if edit and part in (MASK, HIDDEN):
+            raise InvalidInput(f"{spell(name, path)} is a mask, and not a value. Type it again.")
+        lowered = [_NUMBER, part.text] if isinstance(part, Number) else part
+        if isinstance(part, dict):
+            lowered = {key: lower(item, (*path, key)) for key, item in part.items()}
+        elif isinstance(part, list):
+            lowered = [lower(item, (*path, index)) for index, item in enumerate(part)]
+        return [_SHOWN, lowered, MASK] if path in masked else lowered
+
+    originals = edit.originals if edit and edit.kept else []
+    return pack([_JSON, wanted and [name, wanted], lower(data, ()), originals], default=_lowered)
+
+
+def _lowered(number: int | float) -> Any:
+    return float(number) if isinstance(number, float) else unpack(pack(number))
+
+
+def spell(name: str, path: Path) -> str:
+    return name + "".join(f"[{at}]" if isinstance(at, int) else f".{at}" for at in path)
+
+
+def read_stored(parts: Sequence[Any]) -> Any:
+    declared, data, originals = parts
+    if originals:
+        data = _restored(data, [*map(decode, originals)])
+    if declared is None:
+        return Untyped(data)
+    name, wanted = declared[0], load_type(declared[1])
+    try:
+        return from_json(data, wanted, name)
+    except InvalidInput as problem:
+        raise (RefusedValue if is_loaded(wanted) else UnreadableValue)(str(problem)) from None
+    except Exception as error:  # A validator may raise anything, and its text may quote a secret.
+        raise RefusedValue(f"A validator of the {name} raised {type(error).__name__}.") from None
+
+
+def _restored(data: Any, originals: list[Any]) -> Any:
+    if type(data) is dict:
+        return {key: _restored(item, originals) for key, item in data.items()}
+    if type(data) is list:
+        return [_restored(item, originals) for item in data]
+    if type(data) is not Kept:
+        return data
+    found: Any = originals
+    for step in data.path:
+        try:
+            found = _part(found.data if type(found) is Untyped else found, step)
+        except (LookupError, AttributeError, TypeError):
+            raise RefusedValue(f"The original has no part {step!r}. Edit it as JSON.") from None
+    return found.data if type(found) is Untyped else found
+
+
+def _part(value: Any, step: str | int) -> Any:
+    if isinstance(step, int):
+        return value[step]
+    if isinstance(value, Mapping):
+        return {key_text(to_json(key)): item for key, item in value.items()}[step]
+    return getattr(value, step)
