@@ -90,6 +90,11 @@ class Reads:
         records = await self._link.scan(self._key("run", run_id), "s:*")
         return sorted((Step(unpack(record)) for record in records.values()), key=lambda s: s.n)
 
+    async def records(self, run_id: str, prefix: str) -> dict[str, Record]:
+        """The run's fields that begin so, such as its turns, by the rest of their names."""
+        found = await self._link.scan(self._key("run", run_id), f"{prefix}*")
+        return {name.decode()[len(prefix) :]: unpack(each) for name, each in found.items()}
+
     async def open_step(self, run_id: str, n: int) -> Step | None:
         [record] = await self._link.fields(self._key("run", run_id), [f"s:{n}"])
         return Step(unpack(record)) if record else None

@@ -21,9 +21,7 @@ from flowq.store.fleet import Shape
 from flowq.store.keys import escape, executor_site, flow, group_site
 from flowq.store.packing import pack
 from flowq.values.types import dump_type
-
-Outline = dict[str, Any]
-"""`Graph.to_dict()`, with each executor's types as `dump_type` stores them."""
+from flowq.views.outline import Outline, outline_of, schemas_of
 
 
 @dataclass(frozen=True)
@@ -81,24 +79,9 @@ def definition_of(graph: Graph) -> Definition:
     return _definitions[graph]
 
 
-def outline_of(graph: Graph) -> Outline:
-    outline = graph.to_dict()
-    for node in graph.nodes.values():
-        outline["executors"][node.id] |= {
-            "takes": dump_type(node.accepts),
-            "responses": [[*map(dump_type, each.takes)] for each in node.response_handlers],
-            "signals": {name: dump_type(node.signal_type(name)) for name in node.signals},
-        }
-    for group, described in zip(graph.groups, outline["edges"], strict=True):
-        if isinstance(group, FanInEdgeGroup):
-            described["reachable"] = group.reachable
-        elif isinstance(group, MapEdgeGroup):
-            described["options"] = group.options
-    return outline
-
-
 def registration_of(graph: Graph) -> Shape:
-    about = {"definition": asdict(definition_of(graph)), "outline": outline_of(graph)}
+    outline = outline_of(graph) | {"schemas": schemas_of(graph)}
+    about = {"definition": asdict(definition_of(graph)), "outline": outline}
     return Shape(graph.name, graph.version, shape_of(graph), msgpack.packb(about))
 
 

@@ -117,6 +117,11 @@ class WorkflowEvent:
         """For `request_info`: the type that its answer must have."""
         return self._response_type and load_type(self._response_type)
 
+    @property
+    def stored_response_type(self) -> bytes:
+        """The same as `dump_type` stores it, which needs no class."""
+        return self._response_type or b""
+
     @classmethod
     def from_entry(
         cls, run_id: str, position: int, entry: Entry, read: Callable[[Decode], Any] | None = None

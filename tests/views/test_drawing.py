@@ -194,7 +194,7 @@ def test_a_run_is_marked_where_it_waits(workers):
     shapes, arrows = halted(operated.approval, "tea")
     assert shapes == {
         "prepare (start) done": "done",
-        "approver (asks a person) waits for a person": "waiting",
+        "approver (asks or waits) waits for a person": "waiting",
         "stock done": "done",
         "join all waits for approver": "waiting",
         "ship": "unreached",

@@ -4,12 +4,13 @@ from collections import Counter
 from contextlib import suppress
 
 from flowq.errors import NotFound
-from flowq.graph.graph import Graph, WorkflowExecutor
 from flowq.store import Store
-from flowq.store.records import Snapshot
+from flowq.store.records import Snapshot, Step
 from flowq.views.drawing.sketch import Look, Progress
-from flowq.views.explanation import Kind, half_filled_joins, waits_of
+from flowq.views.events import WorkflowEvent
+from flowq.views.explanation import Kind, Wait, half_filled_joins, waits_of
 from flowq.views.log import history
+from flowq.views.outline import Outline
 from flowq.views.steps import finished_steps
 
 # Of several at one executor, the last here is shown.
@@ -32,48 +33,91 @@ _MARKS: dict[Kind, tuple[Look, str]] = {
 }
 
 
-async def progress_of(store: Store, graph: Graph, snapshot: Snapshot) -> Progress:
-    """A node that has run several children shows the latest, or one that it still waits for."""
-    progress, run_id = Progress(), snapshot.meta.run_id
-    commits: Counter[str] = Counter()
-    latest_child: dict[str, str] = {}
-    async for event in history(store, run_id, range(snapshot.events), with_data=False):
-        if event.executor_id and event.step_id and event.type == "executor_invoked":
-            progress.edges |= {(source, event.executor_id) for source in event.source_executor_ids}
-            progress.marks[event.executor_id] = _MARKS["running"]
-        elif event.executor_id and event.type == "executor_failed":
-            progress.marks[event.executor_id] = "failed", "failed"
-        elif event.executor_id and event.type in ("executor_completed", "step_inherited"):
-            commits[event.executor_id] += 1
-    for executor_id, times in commits.items():
-        progress.marks[executor_id] = "done", "done" if times == 1 else f"done {times:,} times"
+class Path:
+    """Where a run has been, from its events and then from its open steps."""
 
-    steps = await store.reads.open_steps(run_id)
-    for step in steps:
+    def __init__(self) -> None:
+        self.progress = Progress()
+        self.commits: Counter[str] = Counter()
+        self.latest_step: dict[str, int] = {}
+        self.latest_child: dict[str, str] = {}
+        self.maps: dict[str, tuple[int, int]] = {}
+        """For each mapper at work: how many items have a result, and how many there are."""
+
+    def add(self, event: WorkflowEvent) -> None:
+        executor_id, marks = event.executor_id, self.progress.marks
+        if not executor_id or not event.step_id:
+            return
+        if event.type == "executor_invoked":
+            self.progress.edges |= {(source, executor_id) for source in event.source_executor_ids}
+            marks[executor_id] = _MARKS["running"]
+        elif event.type == "executor_failed":
+            marks[executor_id] = "failed", "failed"
+        elif event.type in ("executor_completed", "step_inherited"):
+            self.commits[executor_id] += 1
+        else:
+            return
+        self.latest_step[executor_id] = event.step_id
+
+    def forget_attempts(self) -> None:
+        """For a reader that skips events. An attempt that is still open shows among the steps."""
+        self.progress.marks = dict.fromkeys(self.progress.marks, ("done", "done"))
+
+    async def finish(
+        self,
+        store: Store,
+        outline: Outline,
+        snapshot: Snapshot,
+        steps: list[Step],
+        waits: list[Wait],
+        *,
+        has_every_event: bool = True,
+    ) -> Progress:
+        progress = self.progress
+        for executor_id, times in self.commits.items():
+            is_counted = times > 1 and has_every_event
+            progress.marks[executor_id] = "done", f"done {times:,} times" if is_counted else "done"
+        for step in steps:
+            self._add_open(step, outline)
+        joins = await half_filled_joins(store, snapshot.run_id, steps)
+        progress.joins = {group: missing for group, (_, missing) in joins.items()}
+        for kind, mark in _MARKS.items():
+            progress.marks |= {
+                it.executor_id: mark for it in waits if it.kind == kind and it.executor_id
+            }
+        if (error := snapshot.error) and error.executor_id:
+            progress.marks[error.executor_id] = "failed", f"failed: {error.type}"
+        return progress
+
+    def _add_open(self, step: Step, outline: Outline) -> None:
         if step.place == "join":
-            continue
+            return
         if step.place != "map" or step.progress[0]:
-            progress.edges |= {(source, step.executor_id) for source in step.sources}
+            self.progress.edges |= {(source, step.executor_id) for source in step.sources}
+        if not step.group_id:
+            self.latest_step[step.executor_id] = step.n
         if step.child:
-            latest_child[step.executor_id] = step.child
-    joins = await half_filled_joins(store, run_id, steps)
-    progress.joins = {group: missing for group, (_, missing) in joins.items()}
-    waits = await waits_of(store, snapshot, steps)
-    for kind, mark in _MARKS.items():
-        progress.marks |= {w.executor_id: mark for w in waits if w.kind == kind and w.executor_id}
-    if (error := snapshot.error) and error.executor_id:
-        progress.marks[error.executor_id] = "failed", f"failed: {error.type}"
+            self.latest_child[step.executor_id] = step.child
+        for group in outline["edges"] if step.place == "map" else ():
+            if group["kind"] == "MapEdgeGroup" and group["sinks"][1] == step.executor_id:
+                self.maps[group["sinks"][0]] = step.progress
 
-    for node in graph.nodes.values():
-        if isinstance(node.executor, WorkflowExecutor):
-            child_id = latest_child.get(node.id)
-            if child_id is None and commits[node.id]:
-                finished, _ = await finished_steps(store, snapshot, executor=node.id)
-                child_id = finished[-1].child_run_id
-            with suppress(NotFound):
-                if child_id:
-                    child = await store.reads.watch(child_id)
-                    progress.children[node.id] = await progress_of(
-                        store, node.executor.workflow, child
-                    )
+
+async def progress_of(store: Store, outline: Outline, snapshot: Snapshot) -> Progress:
+    """A node that has run several children shows the latest, or one that it still waits for."""
+    path, run_id = Path(), snapshot.run_id
+    async for event in history(store, run_id, range(snapshot.events), with_data=False):
+        path.add(event)
+    steps = await store.reads.open_steps(run_id)
+    waits = await waits_of(store, snapshot, steps)
+    progress = await path.finish(store, outline, snapshot, steps, waits)
+    for id, executor in outline["executors"].items():
+        child_id = path.latest_child.get(id)
+        if executor["child"] and child_id is None and path.commits[id]:
+            finished, _ = await finished_steps(store, snapshot, executor=id)
+            child_id = finished[-1].child_run_id
+        with suppress(NotFound):
+            if executor["child"] and child_id:
+                child = await store.reads.watch(child_id)
+                progress.children[id] = await progress_of(store, executor["child"], child)
     return progress

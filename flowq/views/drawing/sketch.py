@@ -5,10 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from flowq.graph.edges import EdgeGroup, FanInEdgeGroup, MapEdgeGroup, SwitchCaseEdgeGroup
-from flowq.graph.graph import Graph, WorkflowExecutor
-from flowq.graph.nodes import Node
 from flowq.graph.options import DEFAULT_QUEUE
+from flowq.views.outline import Outline
 from flowq.views.text import printable
 
 Form = Literal["executor", "start", "mapper", "workflow", "join", "choice"]
@@ -43,8 +41,16 @@ class Shape:
     key: str
     """Made up, so that no id of a user's is ever read as syntax."""
     form: Form
-    lines: list[str]
+    name: str
+    about: str
+    words: str
+    """How the run stands there."""
     look: Look
+    executor_id: str | None = None
+
+    @property
+    def lines(self) -> list[str]:
+        return [each for each in (self.name, self.about and f"({self.about})", self.words) if each]
 
 
 @dataclass(frozen=True)
@@ -60,26 +66,30 @@ class Sketch:
     """One workflow. Those that it runs as children are `inner`."""
 
     def __init__(
-        self, graph: Graph, progress: Progress | None = None, keys: Iterator[str] | None = None
+        self, outline: Outline, progress: Progress | None = None, keys: Iterator[str] | None = None
     ) -> None:
         self._progress = progress
         self._keys = keys or (f"n{number}" for number in itertools.count())
         self.key = next(self._keys)
-        version = f" v{graph.version}" if graph.version > 1 else ""
-        self.title = printable(graph.name) + version
+        version = f" v{outline['version']}" if outline["version"] > 1 else ""
+        self.title = printable(outline["name"]) + version
         self.shapes: list[Shape] = []
         self.arrows: list[Arrow] = []
+        """Those between its own shapes."""
         self.inner: list[Sketch] = []
-        self._key_of = {node.id: self._add_node(graph, node) for node in graph.nodes.values()}
-        self.start = self._key_of[graph.start_node.id]
-        for group in graph.groups:
+        self._to_inner: list[Arrow] = []
+        self._mappers = {it["sinks"][0] for it in outline["edges"] if it["kind"] == "MapEdgeGroup"}
+        self._key_of = {id: self._add_node(outline, id) for id in outline["executors"]}
+        self.start = self._key_of[outline["start"]]
+        for group in outline["edges"]:
             self._add_group(group)
-        for node in graph.nodes.values():
-            if isinstance(node.executor, WorkflowExecutor):
-                self._add_child(node.id, node.executor.workflow)
+        for id, executor in outline["executors"].items():
+            if executor["child"]:
+                self._add_child(id, executor["child"])
 
     def all_arrows(self) -> list[Arrow]:
-        return [*self.arrows, *(arrow for inner in self.inner for arrow in inner.all_arrows())]
+        within = (arrow for inner in self.inner for arrow in inner.all_arrows())
+        return [*self.arrows, *self._to_inner, *within]
 
     def _look(self, is_reached: bool) -> Look:
         return "plain" if self._progress is None else "done" if is_reached else "unreached"
@@ -87,71 +97,68 @@ class Sketch:
     def _took(self, source: str, target: str) -> bool:
         return self._progress is not None and (source, target) in self._progress.edges
 
-    def _add_shape(self, form: Form, lines: list[str], look: Look) -> str:
-        shape = Shape(next(self._keys), form, [printable(each) for each in lines if each], look)
-        self.shapes.append(shape)
-        return shape.key
+    def _add_shape(
+        self, form: Form, lines: tuple[str, str, str], look: Look, executor_id: str | None = None
+    ) -> str:
+        name, about, words = map(printable, lines)
+        self.shapes.append(Shape(next(self._keys), form, name, about, words, look, executor_id))
+        return self.shapes[-1].key
 
     def _add_arrow(
         self, tail: str, head: str, is_taken: bool, label: str = "", is_dashed: bool = False
     ) -> None:
         self.arrows.append(Arrow(tail, head, printable(label), is_dashed, self._look(is_taken)))
 
-    def _add_node(self, graph: Graph, node: Node) -> str:
-        form: Form = "start" if node is graph.start_node else "mapper" if node.map else "executor"
+    def _add_node(self, outline: Outline, id: str) -> str:
+        executor, is_start = outline["executors"][id], id == outline["start"]
+        form: Form = "start" if is_start else "mapper" if id in self._mappers else "executor"
         traits = {
-            "start": node is graph.start_node,
-            "on failure": node is graph.on_failure,
-            "asks a person": bool(node.response_handlers),
-            f"queue {node.policy.queue}": node.policy.queue != DEFAULT_QUEUE,
+            "start": is_start,
+            "on failure": id == outline["on_failure"],
+            "asks or waits": bool(executor["responses"]),
+            f"queue {executor['queue']}": executor["queue"] != DEFAULT_QUEUE,
         }
         about = ", ".join(trait for trait, holds in traits.items() if holds)
         marks = self._progress.marks if self._progress else {}
-        look, words = marks.get(node.id, (self._look(False), ""))
-        return self._add_shape(
-            "workflow" if isinstance(node.executor, WorkflowExecutor) else form,
-            [node.id, about and f"({about})", words],
-            look,
-        )
+        look, words = marks.get(id, (self._look(False), ""))
+        form = "workflow" if executor["child"] else form
+        return self._add_shape(form, (id, about, words), look, id)
 
-    def _add_child(self, node_id: str, child: Graph) -> None:
+    def _add_child(self, node_id: str, child: Outline) -> None:
         progress = self._progress and self._progress.children.get(node_id, Progress())
         inner = Sketch(child, progress, self._keys)
         self.inner.append(inner)
-        has_run = bool(progress and progress.marks)
-        self._add_arrow(self._key_of[node_id], inner.start, has_run, "runs", is_dashed=True)
+        look = self._look(bool(progress and progress.marks))
+        self._to_inner.append(Arrow(self._key_of[node_id], inner.start, "runs", True, look))
 
     def _add_edge(self, source: str, target: str, label: str = "", is_dashed: bool = False) -> None:
         tail, head = self._key_of[source], self._key_of[target]
         self._add_arrow(tail, head, self._took(source, target), label, is_dashed)
 
-    def _add_group(self, group: EdgeGroup) -> None:
-        source = group.sources[0]
-        if isinstance(group, FanInEdgeGroup):
+    def _add_group(self, group: dict[str, Any]) -> None:
+        source, targets, deciders = group["sources"][0], group["sinks"], group["deciders"]
+        if group["kind"] == "FanInEdgeGroup":
             self._add_join(group)
-        elif isinstance(group, MapEdgeGroup):
-            self._add_edge(source, group.mapper, f"each item, {group.concurrency:,} at a time")
-            results = "results and failures" if group.collects_errors else "results"
-            self._add_edge(group.mapper, group.collector, results)
-        elif isinstance(group, SwitchCaseEdgeGroup):
-            cases = [
-                (target, _name(condition, "case {}", f"case {n}"))
-                for n, (condition, target) in enumerate(group.cases, 1)
-            ]
-            self._add_choice(source, "switch", [*cases, (group.default, "default")])
-        elif not group.deciders:
-            for target in group.targets:
+        elif group["kind"] == "MapEdgeGroup":
+            self._add_edge(source, targets[0], f"each item, {group['concurrency']:,} at a time")
+            results = "results and failures" if group["collects_errors"] else "results"
+            self._add_edge(targets[0], targets[1], results)
+        elif group["kind"] == "SwitchCaseEdgeGroup":
+            cases = [(to, f"case {name or n}") for n, (name, to) in enumerate(group["cases"], 1)]
+            self._add_choice(source, "switch", [*cases, (group["default"], "default")])
+        elif not deciders:
+            for target in targets:
                 self._add_edge(source, target)
-        elif group.kind == "FanOutEdgeGroup":
-            title = _name(group.deciders[0], "select: {}", "select")
-            self._add_choice(source, title, [(target, "") for target in group.targets])
+        elif group["kind"] == "FanOutEdgeGroup":
+            title = f"select: {deciders[0]}" if deciders[0] else "select"
+            self._add_choice(source, title, [(target, "") for target in targets])
         else:
-            label = _name(group.deciders[0], "if {}", "conditional")
-            self._add_edge(source, group.targets[0], label, is_dashed=True)
+            label = f"if {deciders[0]}" if deciders[0] else "conditional"
+            self._add_edge(source, targets[0], label, is_dashed=True)
 
     def _add_choice(self, source: str, title: str, branches: list[tuple[str, str]]) -> None:
         is_taken = any(self._took(source, target) for target, _ in branches)
-        choice = self._add_shape("choice", [title], self._look(is_taken))
+        choice = self._add_shape("choice", (title, "", ""), self._look(is_taken))
         self._add_arrow(self._key_of[source], choice, is_taken)
         # A run does not record which of two cases with one target held, so they share an arrow.
         for target in dict(branches):
@@ -159,21 +166,17 @@ class Sketch:
             taken = self._took(source, target)
             self._add_arrow(choice, self._key_of[target], taken, label, is_dashed=True)
 
-    def _add_join(self, group: FanInEdgeGroup) -> None:
-        [target] = group.targets
-        has_fired = any(self._took(source, target) for source in group.sources)
-        missing = self._progress.joins.get(group.id) if self._progress else None
-        lines, look = ["join reachable" if group.reachable else "join all"], self._look(has_fired)
+    def _add_join(self, group: dict[str, Any]) -> None:
+        sources, [target] = group["sources"], group["sinks"]
+        has_fired = any(self._took(source, target) for source in sources)
+        missing = self._progress.joins.get(group["id"]) if self._progress else None
+        words, look = "", self._look(has_fired)
         if missing:
             awaited = ", ".join(missing) if len(missing) <= 3 else f"{len(missing)} sources"
-            lines, look = [*lines, f"waits for {awaited}"], "waiting"
-        join = self._add_shape("join", lines, look)
-        for source in group.sources:
+            words, look = f"waits for {awaited}", "waiting"
+        name = "join reachable" if group["reachable"] else "join all"
+        join = self._add_shape("join", (name, "", words), look)
+        for source in sources:
             has_sent = self._took(source, target) or bool(missing and source not in missing)
             self._add_arrow(self._key_of[source], join, has_sent)
         self._add_arrow(join, self._key_of[target], has_fired)
-
-
-def _name(function: Any, form: str, if_unnamed: str) -> str:
-    name = getattr(function, "__name__", "")
-    return form.format(name) if name.isidentifier() else if_unnamed

@@ -14,6 +14,7 @@ from flowq.views.drawing.dot import to_dot
 from flowq.views.drawing.mermaid import to_mermaid
 from flowq.views.drawing.progress import progress_of
 from flowq.views.drawing.sketch import Progress, Sketch
+from flowq.views.outline import outline_of
 
 if TYPE_CHECKING:
     from flowq.client.async_run import AsyncRun
@@ -35,7 +36,7 @@ class WorkflowViz:
         progress = None
         if run is not None:
             progress = blocking(_progress(workflow, run if isinstance(run, str) else run.id))
-        self._sketch = Sketch(workflow, progress)
+        self._sketch = Sketch(outline_of(workflow), progress)
 
     def to_mermaid(self) -> str:
         return to_mermaid(self._sketch)
@@ -91,7 +92,7 @@ async def _progress(workflow: Graph, run_id: str) -> Progress:
             f"Run {run_id!r} is of workflow {meta.workflow!r}, version {meta.version}, so it "
             f"cannot be drawn on {workflow.name!r}, version {workflow.version}."
         )
-    return await progress_of(store, workflow, snapshot)
+    return await progress_of(store, outline_of(workflow), snapshot)
 
 
 def _run_graphviz(source: bytes, format: str) -> bytes:
