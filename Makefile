@@ -2,19 +2,24 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: bench bench-peers chaos demo test test-matrix test-model lint lock redis
+.PHONY: bench bench-peers chaos demo test test-matrix test-model lint lock redis ui
 
 demo: $(INSTALLED) redis
 	$(BIN)/flowq demo
 
+ui: $(INSTALLED) redis
+	$(BIN)/flowq demo --ui
+
 test: lint redis
 	.ci/tools
+	.ci/browser
 	$(BIN)/pytest -n 3 --dist loadfile
 
 # Needs micromamba. The tests on conda-forge's newest Python and on Valkey, kept in .tools/matrix.
 MATRIX := $(CURDIR)/.tools/matrix
 test-matrix: $(INSTALLED)
 	.ci/tools
+	.ci/browser
 	test -d "$(MATRIX)" || micromamba create --yes --quiet --prefix "$(MATRIX)" \
 		--override-channels --channel conda-forge python valkey-server
 	$(BIN)/uv pip install --quiet --system-certs --python "$(MATRIX)/bin/python" --no-deps \
@@ -32,6 +37,7 @@ chaos: $(INSTALLED) redis
 	$(BIN)/python -m tests.model.chaos $(CHAOS)
 
 bench: $(INSTALLED) redis
+	.ci/browser
 	$(BIN)/python -m bench
 
 bench-peers:

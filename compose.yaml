@@ -1,5 +1,5 @@
-# Two workers that serve workers/, with Redis, Jaeger, Prometheus and Grafana.
-# Nothing here asks for a password, so every port is bound to loopback.
+# Two workers that serve workers/, with Redis, the web UI, Jaeger, Prometheus and Grafana.
+# Only the UI asks for a token, which `docker compose logs ui` shows. So every port is on loopback.
 name: flowq
 
 x-service: &service
@@ -52,6 +52,27 @@ services:
 
   worker-1: *worker
   worker-2: *worker
+
+  ui:
+    <<: *service
+    build: .
+    init: true
+    command: ["flowq", "ui", "--host", "0.0.0.0"]
+    ports: ["127.0.0.1:8765:8765"]
+    environment:
+      FLOWQ_REDIS_URL: redis://redis:6379/0
+      FLOWQ_JAEGER_URL: http://localhost:16686
+      FLOWQ_UI_TOKEN:
+    depends_on:
+      redis:
+        condition: service_healthy
+    healthcheck:
+      <<: *checks
+      test:
+        - CMD
+        - python
+        - -c
+        - import urllib.request as web; web.urlopen("http://127.0.0.1:8765/static/icon.svg")
 
   jaeger:
     <<: *service

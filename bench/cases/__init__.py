@@ -46,6 +46,8 @@ CASES = [
     Case("steering", "tasks", "steering:tasks", 240),
     Case("scale", "search", "history:search", 400),
     Case("scale", "steps", "history:steps", 240),
+    Case("ui", "screens", "ui:screens", 300),
+    Case("ui", "open-pages", "ui:open_pages", 300),
     Case("capacity", "diamond-memory", "history:memory"),
     Case("scale", "longest-calls", "pressure:longest_calls", 360),
     Case("scale", "large-backlog", "pressure:backlog"),

@@ -30,6 +30,7 @@ _MODULE_OF_COMMAND = {
     "draw": "draw",
     "health": "health",
     "check": "check",
+    "ui": "ui",
     "demo": "demo",
 }
 

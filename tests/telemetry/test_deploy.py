@@ -25,7 +25,10 @@ def services():
 
 
 def test_every_service_restarts_is_checked_and_listens_on_loopback_only(services):
-    assert set(services) == {"redis", "worker-1", "worker-2", "jaeger", "prometheus", "grafana"}
+    assert set(services) == {
+        *("redis", "worker-1", "worker-2", "ui"),
+        *("jaeger", "prometheus", "grafana"),
+    }
     for service in services.values():
         assert service["restart"] == "unless-stopped"
         assert service["healthcheck"]["test"]

@@ -1,0 +1,84 @@
+"""Makes JSON from a request into a stored value, and hears what a worker makes of an answer."""
+
+import asyncio
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from flowq.errors import InvalidInput
+from flowq.store import Store
+from flowq.store.keys import unescape
+from flowq.store.records import Snapshot, text
+from flowq.ui.checking import Misfit, Schema, check, masked_paths
+from flowq.values.json import from_json
+from flowq.values.json.stored import Edit, store_json
+from flowq.values.types import is_loaded, load_type
+from flowq.views.registry import Registration, Wanted
+from flowq.views.steps import StepRecord
+
+_VERDICT_SECONDS = 2
+_LOOK_SECONDS = 0.02
+
+
+def payload_for(
+    data: Any, name: str, wanted: Wanted, edit: Edit | None = None, *, field: str | None = None
+) -> bytes:
+    """Raises `Misfit`. `field` is where the body has the data, if that is not its name."""
+    check(data, wanted.schema, (field or name,), edit.kept if edit else ())
+    try:
+        if wanted.stored and not edit and is_loaded(annotation := load_type(wanted.stored)):
+            from_json(data, annotation, field or name)
+        return store_json(data, name, wanted.stored, masked_paths(data, wanted.schema), edit)
+    except InvalidInput as error:
+        raise Misfit.from_message(str(error), field or name) from None
+
+
+def signal_payload(data: Any, wanted: Wanted | None, schemas: Sequence[Schema]) -> bytes:
+    """Which type takes a signal is settled later, so it is masked as any of them would have it."""
+    if wanted:
+        payload_for(data, "signal", wanted, field="value")
+    masked = {path for schema in schemas for path in masked_paths(data, schema)}
+    return store_json(data, "signal", None, masked)
+
+
+def wanted_by(step: StepRecord, workflow: Registration) -> Wanted:
+    """What a fork's new message must be. Where a step has several handlers, the worker decides."""
+    executor = workflow.outline["executors"].get(step.executor_id)
+    if executor and step.role not in ("response", "signal"):
+        return workflow.message(step.executor_id)
+    if executor and step.role == "response" and len(executor["responses"]) == 1:
+        return workflow.wanted(executor["responses"][0][1])
+    signal = text(step.fields, b"signal")
+    return workflow.signals.get(signal or "", Wanted(None, "JSON", {}))
+
+
+def edit_of(step: StepRecord, data: Any) -> Edit | None:
+    """None where history does not have all of the step's input."""
+    stored = replace(step, decode=bytes).input
+    payloads = stored if isinstance(stored, list) else [stored]
+    return Edit(stored, data) if all(type(each) is bytes for each in payloads) else None
+
+
+async def refusal_of(store: Store, run: Snapshot, request_id: str, ref: bytes) -> str | None:
+    """Why a worker has refused the answer that was just given, if one does so at once."""
+    owner, _, number = ref.rpartition(b":")
+    with suppress(TimeoutError):
+        async with asyncio.timeout(_VERDICT_SECONDS):
+            while step := await store.reads.open_step(unescape(owner), int(number)):
+                if step.place == "request":
+                    return await _reason(store, run, request_id)
+                has_begun = step.fields.get(b"announced") == step.attempt
+                if has_begun or step.place not in ("queue", "lease"):
+                    break
+                await asyncio.sleep(_LOOK_SECONDS)
+    return None
+
+
+async def _reason(store: Store, before: Snapshot, request_id: str) -> str | None:
+    latest = await store.reads.watch(before.run_id)
+    positions = range(before.events + 1, latest.events + 1)
+    for entry in reversed(await store.reads.entries(before.run_id, list(positions))):
+        if entry.type == "answer_refused" and text(entry.detail, b"id") == request_id:
+            return text(entry.detail, b"why")
+    return None

@@ -1,0 +1,1 @@
+"""The six screens. They only read: their forms post to the API."""
