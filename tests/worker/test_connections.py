@@ -1,6 +1,7 @@
 """Every way to reach Redis, and every Redis that is refused."""
 
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import quote
 
 import pytest
@@ -41,6 +42,12 @@ def with_tls_only(folder):
     return server, f"rediss://:{SECRET}@127.0.0.1:{port}/0?ssl_ca_certs={certificate}"
 
 
+def with_unverified_tls(folder):
+    """Celery's manual spells it this way, which redis-py does not know."""
+    server, url = with_tls_only(folder)
+    return server, f"{url.partition('?')[0]}?ssl_cert_reqs=CERT_NONE"
+
+
 def with_unix_socket(folder):
     server = RedisServer(folder, "--port", "0", password=SECRET)
     return server, f"unix://{server.socket}?db=2&password={SECRET}"
@@ -52,7 +59,9 @@ def kombus_complaint():
     return str(refusal.value)
 
 
-@pytest.mark.parametrize("way", [with_password, with_acl_user, with_tls_only, with_unix_socket])
+@pytest.mark.parametrize(
+    "way", [with_password, with_acl_user, with_tls_only, with_unverified_tls, with_unix_socket]
+)
 def test_steps_tasks_and_inspect_work_and_show_no_password(folder, way):
     server, url = way(folder)
     with fleet_in(folder, server=server, redis_url=url, lease_seconds=15) as fleet:
@@ -124,8 +133,10 @@ def test_without_redis_a_client_is_told_how_to_start_it_and_a_worker_waits(folde
     [
         (["--maxmemory-policy", "allkeys-lru"], "Set `maxmemory-policy noeviction`"),
         (["--cluster-enabled", "yes"], "neither Redis Cluster nor Sentinel"),
+        (["--rename-command", "FCALL", ""], "FCALL"),
+        (["--rename-command", "FUNCTION", ""], "FUNCTION"),
     ],
-    ids=["eviction", "cluster"],
+    ids=["eviction", "cluster", "no FCALL", "no FUNCTION"],
 )
 def test_a_worker_refuses_a_redis_where_runs_are_not_safe(folder, options, reason):
     server = RedisServer(folder, *options, "--cluster-port", str(free_port()))
@@ -133,6 +144,20 @@ def test_a_worker_refuses_a_redis_where_runs_are_not_safe(folder, options, reaso
         worker = fleet.start_worker(wait=False)
         assert worker.wait() == 1
         assert reason in worker.log()
+
+
+def test_a_redis_with_too_many_clients_is_waited_out(fleet):
+    fleet.start_worker()
+    run, client = held.submit("crowded"), fleet.redis.client
+    eventually(lambda: probe.marks("crowded"))
+    with ThreadPoolExecutor() as threads:
+        waiter = threads.submit(outputs, run, 60)
+        client.config_set("maxclients", 1)
+        client.client_kill_filter(skipme=True)
+        eventually(lambda: client.info("stats")["rejected_connections"] >= 20)
+        client.config_set("maxclients", 1000)
+        probe.open_gate("crowded")
+        assert waiter.result() == probe.marks("crowded")
 
 
 def test_a_worker_refuses_the_address_of_a_sentinel(fleet):

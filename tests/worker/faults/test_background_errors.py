@@ -1,0 +1,34 @@
+"""An error in the background ends the worker, or fails its callers, with the cause."""
+
+import os
+
+import pytest
+
+import flowq
+from flowq.engine import supervisor
+from flowq.worker.heartbeat import Heartbeat
+from tests.worker.faults.flows import held
+
+JOBS = {"heartbeat": (Heartbeat, "_do_what_is_due"), "supervisor": (supervisor.Supervisor, "run")}
+
+
+async def die(*_):
+    raise ZeroDivisionError("nobody expected this")
+
+
+if broken := os.environ.get("BROKEN_JOB"):
+    setattr(*JOBS[broken], die)
+
+
+@pytest.mark.parametrize("job", JOBS)
+def test_a_worker_ends_with_the_cause(fleet, job):
+    worker = fleet.start_worker(env={"BROKEN_JOB": job}, wait=False)
+    assert worker.wait() == os.EX_SOFTWARE
+    assert f"{job} has died of ZeroDivisionError: nobody expected this" in worker.log()
+
+
+def test_under_local_the_waiting_caller_gets_the_cause(monkeypatch):
+    monkeypatch.setattr(*JOBS["heartbeat"], die)
+    with pytest.raises(flowq.FlowqError, match="heartbeat has died.*nobody expected this"):
+        with flowq.local():
+            held.submit("never").result(30)
