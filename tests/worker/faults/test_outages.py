@@ -8,6 +8,8 @@ import pytest
 
 import flowq
 from flowq import Unavailable
+from flowq.store import Store
+from flowq.threads import blocking
 from tests.support import probe
 from tests.support.fleet import RedisServer, eventually
 from tests.support.ports import free_port
@@ -59,12 +61,16 @@ def assert_serves():
     eventually(lambda: flowq.app.control.ping(limit=1), timeout=60)
 
 
+async def someone_waits():
+    return Store.shared().inbox.has_readers
+
+
 def test_workers_and_waiting_clients_carry_on_after_a_restart(durable, pool):
     worker = durable.start_worker(*pool, plain=not pool)
     run, chain = in_flight()
     with ThreadPoolExecutor() as threads:
         waiting = threads.submit(outputs, run)
-        eventually(lambda: len(durable.redis.client.pubsub_channels("*inbox*")) == 2)
+        eventually(lambda: blocking(someone_waits()))
         durable.redis.kill()
         let_finish()
         worker.wait_for_log("Cannot reach Redis")
@@ -176,7 +182,7 @@ def test_a_full_redis_refuses_submissions_and_workers_wait_for_room(fleet):
     with pytest.raises(Unavailable, match="maxmemory"):
         diamond.submit(0)
     let_finish()
-    worker.wait_for_log("Raise its maxmemory")
+    worker.wait_for_log("Waiting for Redis (OOM)")
     outlast_a_lease(fleet)
     assert [each.alive for each in fleet.survey().workers] == [True]
     client.config_set("maxmemory", 0)

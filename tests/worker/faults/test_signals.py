@@ -41,7 +41,7 @@ def test_a_signal_to_the_group_lets_work_in_flight_finish_and_takes_no_more(flee
     assert worker.wait() == 0
     assert [task.get(30)] == probe.marks("task")
     assert [wait.kind for wait in run.explain().waits] == ["no_worker"]
-    assert "Routing from 'hold'" in str(run.explain())
+    assert "'last' has been in the queue" in str(run.explain())
     assert not probe.marks("late")
     survey = fleet.survey()
     assert (survey.workers, [(q.workflow, q.depth) for q in survey.queues]) == ([], [("held", 2)])
@@ -104,5 +104,5 @@ def test_a_drain_waits_out_an_outage_and_commits(folder, pool):
             probe.open_gate("step"), probe.open_gate("task")
         assert worker.wait() == 0
         assert [task.get(30)] == probe.marks("task")
-        assert "Routing from 'hold'" in str(run.explain())
+        assert "'last' has been in the queue" in str(run.explain())
         assert [queue.workflow for queue in fleet.survey().queues] == ["held"]
