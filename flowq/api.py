@@ -15,6 +15,7 @@ from flowq.errors import (
     LogRewound,
     NewerFormat,
     NotFound,
+    NotReplicated,
     RequestTimedOut,
     ResultTimeout,
     RetryAfter,
@@ -66,7 +67,7 @@ __all__ = [  # noqa: RUF022 (grouped by use)
     # Setting up
     "local", "configure", "configure_telemetry", "TelemetryOptions",
     # Refusals
-    "FlowqError", "NotFound", "Conflict", "InvalidInput", "Unavailable",
+    "FlowqError", "NotFound", "Conflict", "InvalidInput", "Unavailable", "NotReplicated",
     "InvalidWorkflow", "UnsupportedValue", "UnreadableValue", "NewerFormat", "ResultTimeout",
     "RunDamaged", "LogRewound",
     # How a run stops

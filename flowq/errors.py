@@ -30,6 +30,10 @@ class Unavailable(FlowqError):
     """Redis cannot be reached, refuses this client, or is too full."""
 
 
+class NotReplicated(Unavailable):
+    """The primary has stored a write, but no replica has it, so a failover would lose it."""
+
+
 class InvalidWorkflow(InvalidInput):
     """An executor or a graph is defined in a way that cannot run."""
 

@@ -4,15 +4,69 @@ import os
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from urllib.parse import urlsplit
+from functools import cached_property
+from typing import Any, Literal, NamedTuple, cast, get_args
+from urllib.parse import parse_qsl, quote, urlencode, urlsplit
 
 from flowq.errors import InvalidInput, check_seconds
+
+_SCHEMES = ("redis", "rediss", "sentinel", "sentinels")
+
+WaitForReplica = Literal["writes", "commits", "never"]
+
+
+class SentinelUrl(NamedTuple):
+    """`sentinel://[user:password@]a:26379/0?master_name=main;sentinel://b:26379`, taken apart.
+
+    As in Celery, the user, the password and the database are the primary's.
+    """
+
+    addresses: tuple[tuple[str, int], ...]
+    master_name: str
+    username: str | None
+    password: str | None
+    primary: str
+    """The primary's URL, with no host."""
+
+    @classmethod
+    def parse(cls, text: str) -> "SentinelUrl":
+        urls = [urlsplit(part) for part in re.split(r";(?=sentinels?://)", text.rstrip(";"))]
+        options = {name: value for url in urls for name, value in parse_qsl(url.query)}
+        if not (master_name := options.pop("master_name", None)):
+            raise InvalidInput(
+                "FLOWQ_REDIS_URL names Sentinels, but not the master that they watch. Add "
+                "?master_name=mymaster."
+            )
+        login = options.pop("sentinel_username", None), options.pop("sentinel_password", None)
+        credentials = max(("".join(url.netloc.rpartition("@")[:2]) for url in urls), key=len)
+        scheme = "rediss" if urls[0].scheme == "sentinels" else "redis"
+        database = max((url.path for url in urls), key=len)
+        primary = f"{scheme}://{credentials}primary{database}?{urlencode(options)}"
+        addresses = tuple((url.hostname or "localhost", url.port or 26379) for url in urls)
+        return cls(addresses, master_name, *login, primary)
+
+    @property
+    def shown(self) -> str:
+        return ",".join(map(_host_and_port, self.addresses))
+
+    def url_of(self, primary: tuple[str, int]) -> str:
+        url = urlsplit(self.primary)
+        netloc = url.netloc.removesuffix("primary") + _host_and_port(primary)
+        return url._replace(netloc=netloc).geturl()
+
+    def __repr__(self) -> str:
+        return f"sentinel://{self.shown}"
+
+
+def _host_and_port(address: tuple[str, int]) -> str:
+    host, port = address
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
 @dataclass(frozen=True)
 class Settings:
     redis_url: str = field(default="redis://localhost:6379/0", repr=False)
-    """`redis://`, `rediss://` (certificates are verified) or `unix://`."""
+    """`redis://`, `rediss://` (certificates are verified), `unix://` or `sentinel://`."""
 
     prefix: str = ""
     """Put before every key and channel, to keep two fleets apart in one Redis."""
@@ -23,6 +77,11 @@ class Settings:
     retention_seconds: float = 86400
     """How long a completed run stays readable. A failed or cancelled one stays 7 times as long."""
 
+    wait_for_replica: WaitForReplica = "writes"
+    """What waits until a replica has it, in a fleet that has one. "writes" covers what clients
+    write, and the start of a step with a limit or an undo. "commits" adds all that workers write,
+    and costs each of their calls a round trip to the replica."""
+
     private: bool = False
     """True inside `flowq.local()`, whose one worker serves every queue and workflow."""
 
@@ -30,12 +89,19 @@ class Settings:
     """Set by a worker from Celery's time limits. It caps each executor's `timeout`."""
 
     def __post_init__(self) -> None:
-        _check_url(self.redis_url)
+        for part in re.split(r";(?=sentinels?://)", self.redis_url.rstrip(";")):
+            _check_url(part)
         # Celery's docs spell this option as ssl's constant, which redis-py does not know.
         url = re.sub(
             r"(?<=[?&]ssl_cert_reqs=)(?:ssl\.)?CERT_(\w+)", lambda it: it[1].lower(), self.redis_url
         )
         object.__setattr__(self, "redis_url", url)
+        _ = self.sentinel
+        if self.wait_for_replica not in get_args(WaitForReplica):
+            raise InvalidInput(
+                f"FLOWQ_WAIT_FOR_REPLICA is {self.wait_for_replica!r}, but must be 'writes', "
+                "'commits' or 'never'."
+            )
         if not re.fullmatch(r"[A-Za-z0-9_.:-]{0,100}", self.prefix):
             raise InvalidInput(
                 f"FLOWQ_PREFIX is {self.prefix!r}, but may hold only letters, digits and _ . : -"
@@ -43,9 +109,16 @@ class Settings:
         check_seconds("FLOWQ_LEASE_SECONDS", self.lease_seconds, zero=False)
         check_seconds("FLOWQ_RETENTION_SECONDS", self.retention_seconds, zero=False)
 
+    @cached_property
+    def sentinel(self) -> SentinelUrl | None:
+        return SentinelUrl.parse(self.redis_url) if self.redis_url.startswith("sentinel") else None
+
     @property
     def address(self) -> str:
         """The URL without its credentials and options, fit for a log."""
+        if self.sentinel:
+            first = _host_and_port(self.sentinel.addresses[0])
+            return f"sentinel://{first}/{quote(self.sentinel.master_name)}"
         url = urlsplit(self.redis_url)
         return f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path}"
 
@@ -57,19 +130,20 @@ def _check_url(text: str) -> None:
         _ = url.port
     except ValueError:
         url = None
-    if url and re.search("sentinel|cluster", url.scheme):
+    if url and "cluster" in url.scheme:
         raise InvalidInput(
-            f"FLOWQ_REDIS_URL starts with {url.scheme}://, but flowq supports neither Redis "
-            "Sentinel nor Redis Cluster. Give the address of one primary."
+            f"FLOWQ_REDIS_URL starts with {url.scheme}://, but flowq does not support Redis "
+            "Cluster. Give the address of one primary, or of its Sentinels."
         )
     if url and url.scheme == "unix" and url.path:
         return
-    if url and url.scheme in ("redis", "rediss") and re.fullmatch(r"/?\d*", url.path):
+    if url and url.scheme in _SCHEMES and re.fullmatch(r"/?\d*", url.path):
         if "@" not in url.query + url.fragment:
             return
     raise InvalidInput(
         "FLOWQ_REDIS_URL is not a Redis URL. Write redis://[user:password@]host:6379/0, "
-        "rediss://... or unix:///path/to/socket, and percent-encode any / ? # @ in the password."
+        "rediss://..., unix:///path/to/socket or sentinel://host:26379/0?master_name=mymaster, "
+        "and percent-encode any / ? # @ ; in the password."
     )
 
 
@@ -93,6 +167,10 @@ def current() -> Settings:
             prefix=os.environ.get("FLOWQ_PREFIX", ""),
             lease_seconds=_seconds("FLOWQ_LEASE_SECONDS", Settings.lease_seconds),
             retention_seconds=_seconds("FLOWQ_RETENTION_SECONDS", Settings.retention_seconds),
+            wait_for_replica=cast(
+                WaitForReplica,
+                os.environ.get("FLOWQ_WAIT_FOR_REPLICA") or Settings.wait_for_replica,
+            ),
         )
     return _current
 
@@ -110,17 +188,14 @@ def configure(
     prefix: str | None = None,
     lease_seconds: float | None = None,
     retention_seconds: float | None = None,
+    wait_for_replica: WaitForReplica | None = None,
 ) -> None:
     """Set from code what the `FLOWQ_*` variables set. What is left out stays as it is."""
-    old = current()
-    use(
-        replace(
-            old,
-            redis_url=old.redis_url if redis_url is None else redis_url,
-            prefix=old.prefix if prefix is None else prefix,
-            lease_seconds=old.lease_seconds if lease_seconds is None else lease_seconds,
-            retention_seconds=(
-                old.retention_seconds if retention_seconds is None else retention_seconds
-            ),
-        )
-    )
+    given: dict[str, Any] = {
+        "redis_url": redis_url,
+        "prefix": prefix,
+        "lease_seconds": lease_seconds,
+        "retention_seconds": retention_seconds,
+        "wait_for_replica": wait_for_replica,
+    }
+    use(replace(current(), **{name: it for name, it in given.items() if it is not None}))

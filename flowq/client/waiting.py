@@ -9,8 +9,8 @@ from flowq.client.submission import Submission
 from flowq.client.turns import TurnState
 from flowq.errors import LogRewound, Unavailable
 from flowq.store import Store
-from flowq.store.connection import Refused
 from flowq.store.records import Snapshot
+from flowq.store.refusals import Refused
 from flowq.views.events import WorkflowEvent
 from flowq.views.log import events_of, in_pages
 

@@ -9,9 +9,12 @@ from typing import Any, NamedTuple
 
 import msgpack
 
-from flowq.store.connection import CommandFailed, Connection, Refused
+from flowq.errors import NotReplicated
+from flowq.store.connection import CommandFailed, Connection
 from flowq.store.library import library
 from flowq.store.packing import Packed, Record, pack, unpack
+from flowq.store.refusals import Refused, refusal_in
+from flowq.store.replication import Replication
 from flowq.store.schema import MIB
 
 _MOST_OPERATIONS = 128
@@ -30,6 +33,8 @@ class _Operation(NamedTuple):
     data: bytes
     receiver: Receiver
     cost: int
+    is_durable: bool = False
+    """Whether its answer waits for a replica, if the fleet has one."""
 
 
 def operation_bytes(name: str, arguments: Packed) -> bytes:
@@ -48,13 +53,14 @@ class Batcher:
         prefix: str,
         caller: Callable[[], Mapping[str, bool]],
         on_notice: Callable[[Record], None],
-        *,
-        keeps_replies: bool,
+        replication: Replication | None = None,
     ) -> None:
-        """Without `keeps_replies`, every operation must be safe to repeat by itself."""
+        """Without `replication`, no reply is kept either, so every operation must be a read, or
+        safe to repeat by itself."""
         self._loop = asyncio.get_running_loop()
         self._connection = connection
-        self._identity = (prefix, secrets.token_hex(12) if keeps_replies else "")
+        self._identity = (prefix, secrets.token_hex(12) if replication else "")
+        self._replication = replication
         self._serial = 0
         self._caller = caller
         self._on_notice = on_notice
@@ -65,12 +71,16 @@ class Batcher:
         self.trailers: Callable[[], list[Trailer]] = list
         """Is asked just before each call for operations to add at its end."""
 
-    def call(self, name: str, arguments: Mapping[str, Any], cost: int = 8) -> asyncio.Future[Any]:
-        return self.send(operation_bytes(name, pack(arguments)), cost)
+    def call(
+        self, name: str, arguments: Mapping[str, Any], cost: int = 8, *, is_durable: bool = False
+    ) -> asyncio.Future[Any]:
+        return self.send(operation_bytes(name, pack(arguments)), cost, is_durable=is_durable)
 
-    def send(self, operation: bytes, cost: int = 8) -> asyncio.Future[Any]:
+    def send(
+        self, operation: bytes, cost: int = 8, *, is_durable: bool = False
+    ) -> asyncio.Future[Any]:
         result = self._loop.create_future()
-        self._waiting.append(_Operation(operation, result, cost))
+        self._waiting.append(_Operation(operation, result, cost, is_durable))
         self.nudge()
         return result
 
@@ -110,7 +120,7 @@ class Batcher:
 
     async def _deliver(self, batch: list[_Operation]) -> None:
         try:
-            results, notices = unpack(await self._evaluate([each.data for each in batch]))
+            results, notices = await self._evaluate(batch)
         except Exception as error:
             if isinstance(error, CommandFailed) and len(batch) > 1:
                 # The call changed nothing, so the others need not suffer for the faulty one.
@@ -141,10 +151,26 @@ class Batcher:
         for notice in notices:
             self._loop.call_soon(self._on_notice, notice)
 
-    async def _evaluate(self, operations: list[bytes]) -> Any:
+    async def _evaluate(self, batch: list[_Operation]) -> tuple[list[Any], list[Any]]:
         self._serial += 1
-        header = b"\x92" + pack(self._caller()).data + self._array_header(len(operations))
-        arguments = (*self._identity, b"%016d" % self._serial, b"".join((header, *operations)))
+        header = b"\x92" + pack(self._caller()).data + self._array_header(len(batch))
+        body = b"".join([header, *(each.data for each in batch)])
+        arguments, replication = (*self._identity, b"%016d" % self._serial, body), self._replication
+        while True:
+            results, notices, replicated = unpack(await self._call_script(arguments))
+            if not (replicated and replication and replication.is_expected(replicated)):
+                return results, notices
+            durable = {
+                i for i, it in enumerate(batch) if it.is_durable and not refusal_in(results[i])
+            }
+            try:
+                needs_replica = durable or replication.is_for_every_call
+                if not needs_replica or await replication.confirm(self._connection.connections):
+                    return results, notices
+            except NotReplicated as problem:
+                return [problem if i in durable else it for i, it in enumerate(results)], notices
+
+    async def _call_script(self, arguments: tuple[str | bytes, ...]) -> Any:
         try:
             return await self._call_function(arguments)
         except CommandFailed as error:

@@ -6,12 +6,14 @@ RESP3, in which one connection carries both commands and what is published.
 """
 
 import asyncio
+import contextvars
 import logging
 import socket
 import ssl
 import time
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from types import SimpleNamespace
 from typing import Any, cast
 from urllib.parse import unquote, urlsplit
@@ -19,7 +21,9 @@ from urllib.parse import unquote, urlsplit
 import hiredis
 
 from flowq.errors import FlowqError, InvalidInput, Unavailable
-from flowq.settings import Settings
+from flowq.settings import SentinelUrl, Settings
+from flowq.store.refusals import Refused
+from flowq.threads import in_thread
 
 logger = logging.getLogger("flowq.store")
 
@@ -29,6 +33,7 @@ Command = tuple[Argument, ...]
 CLIENT_PATIENCE_SECONDS = 30
 _CONNECT_SECONDS = 5
 _REMIND_SECONDS = 30
+_ASK_SENTINEL_SECONDS = 1
 
 _CREDENTIALS = "Check the user and password in FLOWQ_REDIS_URL."
 # Replies that say "not now" or "not you", whatever the command was.
@@ -49,10 +54,6 @@ _NOT_WORTH_WAITING = ("WRONGPASS", "NOAUTH", "NOPERM")
 
 class CommandFailed(FlowqError):
     """Redis rejected the command itself, so sending it again would not help."""
-
-
-class Refused(Unavailable):
-    """Redis is there, but will not serve this client until someone changes something."""
 
 
 class _Socket(asyncio.Protocol):
@@ -138,7 +139,10 @@ class Connection:
         self._connecting = asyncio.Lock()
         self._complained_at: float | None = None
         self._shut: str | None = None
+        self._following: asyncio.Task[None] | None = None
         self.connections = 0
+        self.primary: tuple[str, int] | None = None
+        """Where Sentinel has sent it."""
         self.on_message: Callable[[bytes], None] = lambda message: None
         """Gets what is published on the channel, which is subscribed to before any command."""
         self.on_drop: Callable[[], None] = lambda: None
@@ -178,6 +182,8 @@ class Connection:
         self._shut = why or f"The connection to {self._settings.address} has been closed."
         if self._socket:
             self._socket.transport.abort()
+        if self._following:
+            self._following.cancel()
 
     def _complain(self, problem: Unavailable) -> None:
         now = time.monotonic()
@@ -211,13 +217,28 @@ class Connection:
             if self._shut:
                 raise Unavailable(self._shut)
             if self._socket is None or self._socket.closed.done():
+                url, sentinel = self._settings.redis_url, self._settings.sentinel
+                if sentinel:
+                    self.primary = await _ask_for_primary(sentinel)
+                    url = sentinel.url_of(self.primary)
                 # The first parse imports redis-py, which must not count against the timeout.
-                target = _parse(self._settings.redis_url)
+                target = _parse(url)
                 async with asyncio.timeout(_CONNECT_SECONDS):
                     self._socket = await self._connect(target)
                 self._socket.closed.add_done_callback(lambda _: self.on_drop())
                 self.connections += 1
+                if sentinel and not (self._following or self._shut):
+                    following = self._follow_primary(sentinel)
+                    self._following = asyncio.create_task(following, context=contextvars.Context())
             return self._socket
+
+    async def _follow_primary(self, sentinel: SentinelUrl) -> None:
+        """A primary that has been replaced goes on answering, until Sentinel can tell it."""
+        while True:
+            await asyncio.sleep(_ASK_SENTINEL_SECONDS)
+            with suppress(Unavailable):
+                if await _ask_for_primary(sentinel) != self.primary and self._socket:
+                    self._socket.transport.abort()
 
     async def _connect(self, target: Any) -> _Socket:
         loop = asyncio.get_running_loop()
@@ -258,6 +279,12 @@ class Connection:
                         "Check FLOWQ_REDIS_URL."
                     )
                 raise error
+
+
+async def _ask_for_primary(url: SentinelUrl) -> tuple[str, int]:
+    from flowq.store.sentinel import sentinels
+
+    return await in_thread(sentinels(url).primary)
 
 
 def _parse(url: str) -> Any:

@@ -3,18 +3,18 @@
 import asyncio
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
 import msgpack
 
 from flowq.store.batching import MOST_COST, Trailer
-from flowq.store.connection import CommandFailed, Refused
+from flowq.store.connection import CommandFailed
 from flowq.store.keys import escape, flow, parse_flow, unescape
 from flowq.store.link import Link
 from flowq.store.packing import Record, unpack
 from flowq.store.records import seconds
-from flowq.store.refusals import accepted
+from flowq.store.refusals import Refused, accepted
 
 _SILENT_MS = 4000
 _SHAPES_AT_ONCE = 100
@@ -75,6 +75,8 @@ class Survey:
     workers: list[WorkerState]
     damaged: list[str] = field(default_factory=list)
     """Some of the runs that cannot be read."""
+    lost_replica: Literal["awaited", "done_without"] | None = None
+    """For a fleet that has had a replica, and has none now."""
 
 
 class Fleet:
@@ -103,7 +105,7 @@ class Fleet:
     async def post(self, list_name: str, step: int, message: str) -> None:
         """`step` is the list's place among its queue's priorities, from 0."""
         task = {"list": list_name, "step": step, "message": message}
-        accepted(await self._link.work.call("post", task), "send a task")
+        accepted(await self._link.work.call("post", task, is_durable=True), "send a task")
 
     async def register(self, shapes: Sequence[Shape]) -> None:
         for first in range(0, len(shapes), _SHAPES_AT_ONCE):
@@ -183,7 +185,11 @@ class Fleet:
         roster = await self._link.fields(self._link.keys("roster"), names)
         workers = [_worker(now, *each) for each in zip(reply[b"workers"], roster, strict=True)]
         damaged = sorted(map(unescape, reply[b"damaged"]))
-        return Survey(now, self._queues(now, reply[b"groups"]), workers, damaged)
+        survey = Survey(now, self._queues(now, reply[b"groups"]), workers, damaged)
+        if word := reply.get(b"unreplicated"):
+            is_awaited = self._link.replication.is_expected(word)
+            return replace(survey, lost_replica="awaited" if is_awaited else "done_without")
+        return survey
 
     def _queues(self, now: float, groups: list[Record]) -> list[QueueState]:
         """A queue's groups, one for each priority, count as one."""
@@ -243,11 +249,10 @@ def unfit(info: dict[str, str]) -> str | None:
             f"its maxmemory-policy is {policy}, which deletes live runs when memory is short. "
             "Set `maxmemory-policy noeviction`."
         )
-    if info.get("cluster_enabled") == "1" or "sentinel" in (
-        info.get("redis_mode"),
-        info.get("server_mode"),
-    ):
-        return "flowq supports neither Redis Cluster nor Sentinel. Give the address of one primary."
+    if info.get("cluster_enabled") == "1":
+        return "flowq does not support Redis Cluster. Use one primary, with Sentinel if need be."
+    if "sentinel" in (info.get("redis_mode"), info.get("server_mode")):
+        return "it is a Sentinel. Write sentinel://host:26379/0?master_name=mymaster."
     version = info.get("redis_version", "7")
     if int(version.partition(".")[0]) < 7:
         return f"it is version {version}, and flowq needs Redis 7.0 or later, or Valkey."

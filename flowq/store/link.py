@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from flowq.settings import Settings
@@ -11,6 +12,7 @@ from flowq.store.connection import Connection
 from flowq.store.keys import Keys
 from flowq.store.packing import Packed, Record, pack
 from flowq.store.refusals import refusal_in
+from flowq.store.replication import Replication
 from flowq.store.values import Values
 
 logger = logging.getLogger("flowq.store")
@@ -31,10 +33,11 @@ class Link:
         """Whether this worker traces or counts the halts that its calls make."""
         self.connection = Connection(settings, self.is_worker, channel and self.keys.base + channel)
         notices = on_notice or _ignore
-        self.work, self.read = (
-            Batcher(self.connection, self.keys.base, self._caller, notices, keeps_replies=keeps)
-            for keeps in (True, False)
-        )
+        batcher = partial(Batcher, self.connection, self.keys.base, self._caller, notices)
+        self.read = batcher()
+        serve_alone = partial(self.read.call, "serve_alone", {})
+        self.replication = Replication(settings, self.connection, serve_alone, self.is_worker)
+        self.work = batcher(self.replication)
         self.values = Values(self.connection, self.keys, self.work, self.read)
         self._has_said_full = False
 
@@ -58,7 +61,7 @@ class Link:
         uploads = [each for each in arguments.values.values() if each.chunks]
         while True:
             reply = await self.values.upload(uploads, run, freed) if uploads else None
-            reply = reply or await self.work.send(operation, cost)
+            reply = reply or await self.work.send(operation, cost, is_durable=not self.is_worker)
             refusal = refusal_in(reply) if type(reply) is dict else None
             if refusal is None:
                 if reply is False and uploads:

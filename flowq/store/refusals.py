@@ -14,6 +14,11 @@ from flowq.errors import (
 from flowq.store.library import library
 from flowq.store.schema import FORMAT, MOST_SIGNALS, MOST_TAGS, SUBMISSIONS_REFUSED_AT
 
+
+class Refused(Unavailable):
+    """Redis is there, but will not serve this client until someone changes something."""
+
+
 _DAMAGED = "Redis has something that flowq did not write in {0}. delete() removes the run."
 
 _REFUSALS: dict[str, tuple[type[FlowqError], str]] = {

@@ -23,7 +23,7 @@ RUN_KEYS = {
 }
 
 FLEET_KEYS = {
-    "state": "hash: the clock, the timekeepers, and the turns that sweeps and polls take",
+    "state": "hash: the clock, its keepers, the need of a replica, and whose turn it is to sweep",
     "replies": "hash: caller -> its last reply, for a call that is sent twice",
     "callers": "zset: callers, by when their reply may be swept",
     "ready": "line: the Celery messages of steps, and the queues that hold ordinary tasks",

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from flowq.errors import FlowqError, StateConflict, WorkflowChanged
+from flowq.errors import FlowqError, NotReplicated, StateConflict, WorkflowChanged
 from flowq.store.batching import operation_bytes
 from flowq.store.effects import Effect, Start, packed_commit
 from flowq.store.link import Link
@@ -16,6 +16,8 @@ from flowq.store.values import Parcel, ValueGone
 
 # About what Redis frees of a step's own records when it closes.
 _STEP_BYTES = 400
+# How long a step that no replica knows to have begun rests, before it goes back to its queue.
+_UNREPLICATED_SECONDS = 1
 
 # An event of this type counts among the run's intermediate outputs.
 _OUTPUT_TYPES = {"intermediate": Event.intermediate.value}
@@ -163,9 +165,13 @@ class Steps:
     async def begin(self, ticket: Ticket, limits: Sequence[Mapping[str, Any]], undo: bool) -> bool:
         """Each limit has its `bucket`, and `concurrency`, or `count` starts per `window` ms."""
         request = {"lease": ticket.lease, "limits": limits or None, "undo": undo}
-        may_begin = accepted(
-            await self._call("begin", request), "begin a step of", ticket.meta.run_id
-        )
+        try:
+            reply = await self._call("begin", request, is_durable=True)
+        except NotReplicated:
+            await asyncio.sleep(_UNREPLICATED_SECONDS)
+            await self.hand_back(ticket)
+            return False
+        may_begin = accepted(reply, "begin a step of", ticket.meta.run_id)
         ticket.settled = not may_begin
         return bool(may_begin)
 

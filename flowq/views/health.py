@@ -95,6 +95,14 @@ def of_redis(server: Server | None, info: dict[str, str]) -> Iterator[Finding]:
 
 
 def of_fleet(survey: Survey, max_wait: float) -> Iterator[Finding]:
+    if survey.lost_replica == "awaited":
+        yield (
+            "problem",
+            "Redis has lost its replica, so writes are not confirmed, and steps with a limit or "
+            "an undo wait. Bring a replica back, or set FLOWQ_WAIT_FOR_REPLICA=never.",
+        )
+    elif survey.lost_replica:
+        yield "warning", "Redis has lost its replica and serves alone. Bring a replica back."
     if not any(worker.alive for worker in survey.workers):
         yield "problem", "No worker is alive. Start `celery -A flowq worker`."
     for worker in survey.workers:

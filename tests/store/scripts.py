@@ -99,7 +99,7 @@ class Scripts:
         )
         arguments = [KEYS.base, "caller", b"%016d" % call.serial, body, call.clock, failing, how]
         reply, probes, written = self._script(args=arguments, client=client)
-        return Reply(*unpack(reply), probes, written)
+        return Reply(*unpack(reply)[:2], probes, written)
 
     def batch(self, *operations):
         self._serial += 1

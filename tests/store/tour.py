@@ -103,6 +103,7 @@ def _failure(call):
     call("release", worker="w", token=call.take()[0][3], outcome="crashed")
     assert call.take()
     assert call("reconcile", worker="w", held={})
+    assert call("serve_alone")
     assert call("survey")[b"groups"][0][b"depth"] == 1
     call("cancel", run="failure", reason="Enough.")
     assert call.status("failure") == "cancelled"

@@ -132,7 +132,7 @@ def test_without_redis_a_client_is_told_how_to_start_it_and_a_worker_waits(folde
     ("options", "reason"),
     [
         (["--maxmemory-policy", "allkeys-lru"], "Set `maxmemory-policy noeviction`"),
-        (["--cluster-enabled", "yes"], "neither Redis Cluster nor Sentinel"),
+        (["--cluster-enabled", "yes"], "does not support Redis Cluster"),
         (["--rename-command", "FCALL", ""], "FCALL"),
         (["--rename-command", "FUNCTION", ""], "FUNCTION"),
     ],
@@ -170,12 +170,19 @@ def test_a_worker_refuses_the_address_of_a_sentinel(fleet):
             assert worker.wait() == 1
         finally:
             sentinel.kill()
-    assert "neither Redis Cluster nor Sentinel" in worker.log()
+    assert "Write sentinel://" in worker.log()
 
 
-@pytest.mark.parametrize("scheme", ["sentinel", "redis+sentinel", "rediscluster"])
-def test_sentinel_and_cluster_urls_are_refused_by_name(scheme):
-    with pytest.raises(InvalidInput, match="neither Redis Sentinel nor Redis Cluster") as refusal:
+@pytest.mark.parametrize(
+    ("scheme", "advice"),
+    [
+        ("sentinel", "master_name=mymaster"),
+        ("redis+sentinel", "sentinel://host"),
+        ("rediscluster", "does not support Redis Cluster"),
+    ],
+)
+def test_a_url_that_cannot_work_is_refused_with_advice(scheme, advice):
+    with pytest.raises(InvalidInput, match=advice) as refusal:
         flowq.configure(redis_url=f"{scheme}://:{SECRET}@127.0.0.1:{free_port()}/0")
     assert SECRET not in str(refusal.value)
 

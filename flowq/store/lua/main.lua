@@ -1,7 +1,8 @@
 -- Runs a batch of operations, and writes what they changed: all of it, or nothing.
 --
 -- Arguments: the partition's prefix, the caller's id, the call's serial number (16 digits), and
--- { caller, operations }, each { name, arguments, attachments }. Reply: { results, notices }.
+-- { caller, operations }, each { name, arguments, attachments }. Reply: { results, notices, replicated },
+-- the last of which is from replicas.lua.
 --
 -- A caller has one call in flight, and its last reply is kept. So when a reply is lost and the
 -- call is sent again, it gets the same answer and changes nothing. With no id, nothing is kept.
@@ -43,7 +44,10 @@ local function replay(request, memo)
       results[i] = rebuild(operation[2], results[i])
     end
   end
-  return pack({ results, notices })
+  local replicated = replicas.expected()
+  if replicated then replicas.write_something() end
+  buffer.prepare()
+  return pack({ results, notices, replicated or false })
 end
 
 -- A memo is the serial number, when the caller was last listed for sweeping, and the reply.
@@ -82,6 +86,7 @@ local function attempt(caller_id, serial, body, faults)
   end
   call.operation, call.blamed = nil, nil
 
+  local replicated = caller_id ~= '' and replicas.expected()
   runs.flush()
   values.flush()
   limits.flush()
@@ -92,7 +97,7 @@ local function attempt(caller_id, serial, body, faults)
     remember(caller_id, serial, memo, pack({ kept, call.notices }))
     buffer.prepare()
   end
-  return pack({ results, call.notices })
+  return pack({ results, call.notices, replicated or false })
 end
 
 -- Decides what the next try leaves out. Returns false if nothing can be.

@@ -11,7 +11,7 @@ local runs, fifo, chores, log, mail, values, series, history, index = {}, {}, {}
 local steps, effects, joins, maps, waits, signals, children, tasks = {}, {}, {}, {}, {}, {}, {}, {}
 local life, stopping, undo, sessions, exclusive, deletion = {}, {}, {}, {}, {}, {}
 local lines, queues, workers, leases, limits, timers, clock, memory = {}, {}, {}, {}, {}, {}, {}, {}
-local plans, shapes = {}, {}
+local plans, shapes, replicas = {}, {}, {}
 -- Each file adds the kinds that are its own: of effects, of chores, of entries in the fleet's
 -- timers (by the word before the colon), and of a run's alarms.
 effects.kinds, chores.kinds, timers.kinds, timers.alarms = {}, {}, {}, {}

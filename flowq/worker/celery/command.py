@@ -16,8 +16,8 @@ from opentelemetry.instrumentation.utils import suppress_instrumentation
 from flowq import settings
 from flowq.errors import FlowqError, Unavailable
 from flowq.graph.options import DEFAULT_QUEUE
-from flowq.store.connection import Refused
 from flowq.store.fleet import unfit
+from flowq.store.refusals import Refused
 from flowq.telemetry.setup import flush_telemetry, start_worker_telemetry
 from flowq.threads import blocking
 from flowq.worker.celery.options import limit_steps, worker_options

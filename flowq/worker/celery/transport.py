@@ -18,10 +18,11 @@ from kombu.transport import redis as stock
 from kombu.utils.json import dumps
 
 from flowq import settings
-from flowq.errors import Unavailable
+from flowq.errors import NotReplicated, Unavailable
 from flowq.store import Store
 from flowq.store.fleet import unfit
 from flowq.store.keys import Keys
+from flowq.store.sentinel import sentinels
 from flowq.threads import blocking
 from flowq.worker.celery import outages
 from flowq.worker.celery.defaults import SOCKET_SECONDS
@@ -40,8 +41,30 @@ _TCP_ONLY = (
 )
 
 
+class _ToThePrimary(redis.Connection):
+    """Asks Sentinel each time that it connects."""
+
+    def _connect(self) -> Any:
+        if url := settings.current().sentinel:
+            try:
+                self.host, self.port = sentinels(url).primary()
+            except Unavailable as error:
+                raise redis.ConnectionError(str(error)) from None
+        return super()._connect()  # type: ignore[no-untyped-call]
+
+
+class _ToThePrimaryByTls(_ToThePrimary, redis.SSLConnection):
+    pass
+
+
 def redis_target() -> dict[str, Any]:
-    return {"db": 0, **redis.connection.parse_url(settings.current().redis_url)}  # type: ignore[no-untyped-call]
+    fleet = settings.current()
+    url = fleet.sentinel.primary if fleet.sentinel else fleet.redis_url
+    target = {"db": 0, **redis.connection.parse_url(url)}  # type: ignore[no-untyped-call]
+    if fleet.sentinel:
+        is_tls = url.startswith("rediss:")
+        target["connection_class"] = _ToThePrimaryByTls if is_tls else _ToThePrimary
+    return target
 
 
 def with_target(parameters: dict[str, Any], target: dict[str, Any]) -> dict[str, Any]:
@@ -111,9 +134,11 @@ class Channel(stock.Channel):
         while True:
             try:
                 return blocking(_post(list_name, step, dumps(message)))
-            except Unavailable:
+            except Unavailable as error:
                 if not outages.is_worker_thread():
                     raise
+                if isinstance(error, NotReplicated):
+                    return None  # The task is stored, and sending it again would double it.
                 time.sleep(outages.RETRY_SECONDS)
 
 
@@ -152,9 +177,10 @@ def connect(
     # A client that named other lists would send tasks where no worker looks.
     refuse([*unfit_transport_options(app.conf.broker_transport_options)])
     fleet, target = settings.current(), redis_target()
+    server = "socket" if "path" in target else fleet.address.split("/")[2]
     return Connection(
         # This URL is only for logs, so it has no password. `Channel` reads the real one.
-        f"flowq://{'socket' if 'path' in target else fleet.address.split('/')[2]}/{target['db']}",
+        f"flowq://{server}/{target['db']}",
         heartbeat=options.get("heartbeat"),
         transport_options={
             "socket_timeout": SOCKET_SECONDS,

@@ -29,6 +29,6 @@ def test_a_worker_ends_with_the_cause(fleet, job):
 
 def test_under_local_the_waiting_caller_gets_the_cause(monkeypatch):
     monkeypatch.setattr(*JOBS["heartbeat"], die)
-    with pytest.raises(flowq.FlowqError, match="heartbeat has died.*nobody expected this"):
-        with flowq.local():
-            held.submit("never").result(30)
+    cause = r"heartbeat has died.*nobody expected this"
+    with pytest.raises(flowq.FlowqError, match=cause), flowq.local():
+        held.submit("never").result(30)

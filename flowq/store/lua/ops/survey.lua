@@ -1,5 +1,5 @@
 -- Reads the state of the fleet.
--- Replies { now, wall, groups, workers, damaged }.
+-- Replies { now, wall, groups, workers, unreplicated, damaged }.
 
 local GROUPS_PER_PAGE = 256
 
@@ -26,6 +26,6 @@ function ops.survey()
   end
   return {
     now = now, wall = wall, groups = groups, workers = fleet,
-    damaged = hash.some(hash.open(key.damaged), 100),
+    unreplicated = replicas.missing(), damaged = hash.some(hash.open(key.damaged), 100),
   }
 end

@@ -1,0 +1,183 @@
+"""Replicas and Sentinel: what is acknowledged survives a failover, and the fleet goes on."""
+
+import signal
+from contextlib import contextmanager
+
+import pytest
+
+import flowq
+from flowq import Limit, NotReplicated, Unavailable
+from flowq.store import Store
+from flowq.threads import blocking
+from flowq.views.health import examine
+from tests.support import probe
+from tests.support.fleet import eventually
+from tests.support.sentinels import MASTER_NAME, Watched, attach, server_in
+from tests.support.shapes import outputs, ran
+from tests.worker.faults.flows import DIAMOND, begun, diamond, fleet_in, held, held_task, single
+
+SECRET, SENTINELS_SECRET = "hunter2", "swordfish"
+
+
+async def note(name: str) -> str:
+    probe.mark(name)
+    return name
+
+
+async def note_within_limit(name: str) -> str:
+    return await note(name)
+
+
+plain, limited = single(note), single(note_within_limit, limit=Limit("few", concurrency=2))
+
+
+def health():
+    async def look():
+        return await examine(Store.shared())
+
+    found = blocking(look())
+    return " ".join(found.problems), " ".join(found.warnings)
+
+
+@contextmanager
+def frozen(server):
+    server.process.send_signal(signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        server.process.send_signal(signal.SIGCONT)
+
+
+@pytest.fixture
+def replicated(folder):
+    """A fleet that knows of its replica, and the replica."""
+    primary, replica = server_in(folder / "primary"), server_in(folder / "replica")
+    with fleet_in(folder, __name__, server=primary, lease_seconds=15) as fleet:
+        try:
+            attach(replica, primary)
+            yield fleet, replica
+        finally:
+            replica.kill()
+
+
+@pytest.fixture
+def watched(folder):
+    servers = Watched(folder, SECRET, SENTINELS_SECRET)
+    with fleet_in(folder, __name__, server=servers, lease_seconds=4) as fleet:
+        yield fleet
+
+
+def test_a_fleet_with_no_replica_never_waits_for_one(fleet):
+    fleet.start_worker()
+    assert outputs(limited.submit("alone")) == ["alone"]
+    assert "cmdstat_wait" not in fleet.redis.client.info("commandstats")
+
+
+def test_a_write_that_no_replica_has_is_stored_and_its_caller_told(replicated):
+    fleet, replica = replicated
+    plain.submit("first", run_id="first")
+    assert replica.client.exists("flowq:run:first")
+    with frozen(replica):
+        with pytest.raises(NotReplicated, match="has stored this, but no replica has it"):
+            plain.submit("second", run_id="second")
+        fleet.redis.client.client_kill_filter(_type="replica")
+        with pytest.raises(NotReplicated):
+            flowq.Run("first").cancel()
+        assert "lost its replica" in health()[0]
+        assert [flowq.Run(id).explain().status for id in ("first", "second")] == [
+            "cancelled",
+            "running",
+        ]
+        flowq.configure(wait_for_replica="never")
+        plain.submit("third")
+        assert "serves alone" in health()[1]
+
+
+def test_a_limited_step_begins_only_once_a_replica_knows_and_plain_ones_go_on(replicated):
+    fleet, replica = replicated
+    runs = limited.submit("limited"), plain.submit("plain")
+    with frozen(replica):
+        worker = fleet.start_worker()
+        worker.wait_for_log("Steps are waiting for a replica")
+        assert outputs(runs[1]) == ["plain"]
+        assert not probe.marks("limited")
+    assert outputs(runs[0]) == ["limited"]
+    assert len(probe.marks("limited")) == 1
+
+
+def test_one_setting_makes_every_commit_wait(replicated):
+    fleet, replica = replicated
+    worker = fleet.start_worker(env={"FLOWQ_WAIT_FOR_REPLICA": "commits"})
+    run = held.submit("step")
+    begun("step")
+    with frozen(replica):
+        probe.open_gate("step")
+        worker.wait_for_log("Steps are waiting for a replica")
+        assert run.explain().status == "running"
+    assert outputs(run) == [worker.pid]
+
+
+def test_a_replica_that_was_promoted_by_hand_serves_alone(replicated):
+    fleet, replica = replicated
+    plain.submit("before", run_id="before")
+    replica.client.replicaof("no", "one")
+    flowq.configure(redis_url=replica.url)
+    fleet.start_worker()
+    assert outputs(limited.submit("after")) == ["after"]
+    assert outputs(flowq.Run("before")) == ["before"]
+    assert "serves alone" in health()[1]
+
+
+def assert_serves(worker):
+    assert outputs(diamond.submit(0), 60) == DIAMOND
+    assert outputs(limited.submit("limited"), 60) == ["limited"]
+    probe.open_gate("task")
+    assert held_task.delay("task").get(60) == worker.pid
+    eventually(lambda: flowq.app.control.ping(limit=1), timeout=60)
+
+
+def test_runs_tasks_and_remote_control_follow_sentinel_when_the_primary_dies(watched):
+    worker, servers = watched.start_worker("-l", "debug"), watched.redis
+    assert_serves(worker)
+    run, doomed = held.submit("step"), servers.primary
+    begun("step")
+    servers.sentinels[0].kill()
+    doomed.kill()
+    probe.open_gate("step")
+    assert outputs(run, 60) == [worker.pid]
+    assert ran(run) == ["hold", "last"]
+    assert servers.primary is not doomed
+    assert_serves(worker)
+    assert "serves alone" in health()[1]
+    assert SECRET not in worker.log() and SENTINELS_SECRET not in worker.log()
+
+
+def test_no_acknowledged_run_is_lost_while_the_old_primary_still_answers(watched):
+    servers, old = watched.redis, watched.redis.primary
+    ids = [plain.submit("early").id]
+    servers.sentinels[0].client.execute_command("SENTINEL", "FAILOVER", MASTER_NAME)
+
+    def has_moved():
+        ids.append(plain.submit("meanwhile").id)
+        return servers.primary is not old and servers.client.exists(f"flowq:run:{ids[-1]}")
+
+    eventually(has_moved, timeout=60)
+    assert servers.client.exists(*(f"flowq:run:{id}" for id in ids)) == len(ids)
+
+
+def test_what_is_wrong_with_a_sentinel_url_is_named(watched):
+    url = watched.redis.url
+    mistakes = {
+        url.replace(f"={MASTER_NAME}", "=mian"): "no master named 'mian', only ['main']",
+        url.replace(SENTINELS_SECRET, "guess"): "sentinel_password",
+        url.replace(SECRET, "guess"): "Check the user and password",
+    }
+    for wrong, advice in mistakes.items():
+        flowq.configure(redis_url=wrong)
+        with pytest.raises(Unavailable) as refusal:
+            plain.submit("refused")
+        assert advice in str(refusal.value)
+        assert not any(word in str(refusal.value) for word in (SECRET, SENTINELS_SECRET, "guess"))
+    worker = watched.start_worker(wait=False, env={"FLOWQ_REDIS_URL": next(iter(mistakes))})
+    assert worker.wait() == 1
+    assert "no master named 'mian'" in worker.log()
