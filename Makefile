@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+# The tests start hundreds of workers, and without bytecode each would compile flowq anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: bench bench-peers chaos demo test test-matrix test-model lint lock redis ui
 

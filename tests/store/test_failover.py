@@ -1,9 +1,10 @@
 """Replicas and Sentinel: what is acknowledged survives a failover, and the fleet goes on."""
 
 import signal
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import pytest
+import redis
 
 import flowq
 from flowq import Limit, NotReplicated, Unavailable
@@ -128,12 +129,18 @@ def test_a_replica_that_was_promoted_by_hand_serves_alone(replicated):
     assert "serves alone" in health()[1]
 
 
+def ping():
+    """kombu finds out that a pooled connection has died only by using it."""
+    with suppress(redis.ConnectionError):
+        return flowq.app.control.ping(limit=1)
+
+
 def assert_serves(worker):
     assert outputs(diamond.submit(0), 60) == DIAMOND
     assert outputs(limited.submit("limited"), 60) == ["limited"]
     probe.open_gate("task")
     assert held_task.delay("task").get(60) == worker.pid
-    eventually(lambda: flowq.app.control.ping(limit=1), timeout=60)
+    eventually(ping, timeout=60)
 
 
 def test_runs_tasks_and_remote_control_follow_sentinel_when_the_primary_dies(watched):
