@@ -31,7 +31,7 @@ class Sentinels:
             "socket_connect_timeout": _ANSWER_SECONDS,
             "retry": Retry(NoBackoff(), 0),
         }
-        self._all: Any = Sentinel(url.addresses, sentinel_kwargs=options)  # type: ignore[no-untyped-call]
+        self._all: Any = Sentinel(url.addresses, sentinel_kwargs=options)
         for client in self._all.sentinels:
             atexit.register(client.close)
 
