@@ -21,7 +21,8 @@ from flowq.errors import FlowqError
 from flowq.store import Store
 from flowq.threads import blocking
 
-_BUSY_SHARE = 0.1
+# On a crowded machine, a process that computes all the time may get little of a core.
+_BUSY_SHARE = 0.01
 # A process that computes for this many leases with no beat is stuck, and its steps must move on.
 _MOST_LEASES = 20
 

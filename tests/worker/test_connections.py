@@ -141,6 +141,7 @@ def test_without_redis_a_client_is_told_how_to_start_it_and_a_worker_waits(folde
 def test_a_worker_refuses_a_redis_where_runs_are_not_safe(folder, options, reason):
     server = RedisServer(folder, *options, "--cluster-port", str(free_port()))
     with fleet_in(folder, server=server) as fleet:
+        fleet.is_spoiled = True  # A Cluster would refuse the audit too.
         worker = fleet.start_worker(wait=False)
         assert worker.wait() == 1
         assert reason in worker.log()

@@ -12,7 +12,7 @@ import flowq
 from flowq import FunctionExecutor, WorkflowBuilder, WorkflowChanged
 from tests.support import probe
 from tests.support.fleet import RedisServer, eventually
-from tests.support.shapes import echo, outputs
+from tests.support.shapes import outputs
 from tests.worker.faults.flows import DIAMOND, POOLS, begun, diamond, fleet_in, held, held_task
 
 
@@ -41,9 +41,21 @@ def answering(name, answer, version=1):
     """
 
 
+async def stand_in(_: int) -> str:
+    raise AssertionError("Only the workers' code may run.")
+
+
 def submit(name, version=1, **options):
-    start = echo("only", **options)
+    """Submit a workflow of the shape that `answering` writes."""
+    start = FunctionExecutor(stand_in, "only", **options)
     return WorkflowBuilder(name=name, version=version, start_executor=start).build().submit(0)
+
+
+def submit_from_file(fleet, name, env=None):
+    """Submit the workflow in the file of the same name, which this process must not import."""
+    env = fleet.env | {"FLOWQ_IMPORTS": name, "PYTHONDONTWRITEBYTECODE": "1"} | (env or {})
+    command = [sys.executable, "-m", "flowq", "submit", name, "0"]
+    return flowq.Run(subprocess.check_output(command, env=env, cwd=fleet.folder, text=True).strip())
 
 
 def start_in_folder(fleet, *flags, imports="", env=None, **options):
@@ -148,7 +160,7 @@ def shop(fields="", second="ship"):
 def test_a_step_that_no_longer_fits_fails_its_run_and_resumes_on_code_that_does(fleet):
     write(fleet, "shop.py", shop())
     start_in_folder(fleet, imports="shop")
-    run = submit("shop")
+    run = submit_from_file(fleet, "shop")
     eventually(lambda: any(queue.queue == "shipping" for queue in fleet.survey().queues))
 
     write(fleet, "shop.py", shop(second="renamed"))
@@ -198,7 +210,7 @@ def test_a_programs_own_app_keeps_its_broker_and_its_broker_does_not_move_flowq(
     try:
         env = {"CELERY_BROKER_URL": theirs.url, "CELERY_RESULT_BACKEND": theirs.url}
         start_in_folder(fleet, *POOLS[pool], imports="own,tests.worker.faults.flows", env=env)
-        assert outputs(submit("own")) == [["own", "own"]]
+        assert outputs(submit_from_file(fleet, "own", env)) == [["own", "own"]]
         probe.open_gate("task")
         assert [held_task.delay("task").get(30)] == probe.marks("task")
         assert theirs.client.llen("mail") == 2
@@ -253,7 +265,7 @@ def test_a_shared_task_goes_to_its_broker_though_workers_does_not_import_its_app
         write(fleet, "own_app.py", f"import celery; app = celery.Celery(broker={theirs.url!r})")
         write(fleet, "shared.py", SHARED_TASK.format(first="" if env else "import own_app"))
         start_in_folder(fleet, *POOLS[pool], "-c", "1", imports="shared", env=env)
-        assert outputs(submit("shared")) == [2]
+        assert outputs(submit_from_file(fleet, "shared")) == [2]
         assert theirs.client.llen("celery") == 2
     finally:
         theirs.kill()

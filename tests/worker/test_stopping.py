@@ -104,6 +104,7 @@ def test_a_time_limit_holds_under_local(monkeypatch):
     async def endless(_: int) -> None:
         await asyncio.Event().wait()
 
+    app.finalize()  # A task takes the settings as they are when it is first used.
     monkeypatch.setitem(app.conf.changes, "task_time_limit", 0.1)
     with flowq.local():
         assert failure_of(single(endless).submit(0))[0] == "StepTimeout"

@@ -45,8 +45,10 @@ local function replay(request, memo)
     end
   end
   local replicated = replicas.expected()
-  if replicated then replicas.write_something() end
-  buffer.prepare()
+  if replicated then
+    replicas.write_something()
+    buffer.prepare()
+  end
   return pack({ results, notices, replicated or false })
 end
 
