@@ -1,5 +1,6 @@
 """The program of an isolated process, which runs tasks that are suspected of crashing."""
 
+import os
 from functools import partial
 
 from celery import platforms
@@ -10,8 +11,10 @@ from flowq.worker.celery.user_app import defer_to_user_app
 from flowq.worker.processes import isolation
 
 
-def main(descriptor: int) -> None:
+def main(descriptor: int, parent: int) -> None:
     platforms.set_pdeathsig("SIGKILL")
+    if os.getppid() != parent:  # It has died while this process was starting.
+        return
     isolation.serve(descriptor, _load, partial(trace_task_ret, app=app))
 
 

@@ -1,6 +1,7 @@
 """Runs a task that was lost twice in a child process, so that a third crash is charged to it."""
 
 import asyncio
+import os
 import subprocess
 import sys
 from collections.abc import Callable
@@ -28,7 +29,7 @@ class _Child:
         self._pipe, theirs = Pipe()
         invitation = relay.invitation()
         with theirs:
-            program = f"import {main} as it; it.main({theirs.fileno()})"
+            program = f"import {main} as it; it.main({theirs.fileno()}, {os.getpid()})"
             self._process = subprocess.Popen(
                 [sys.executable, "-c", program],
                 pass_fds=[theirs.fileno(), *invitation],
@@ -58,7 +59,7 @@ class Isolation:
     """A child has one task at a time. One that survives takes the next, while there are any.
 
     Args:
-        main: The module whose `main(descriptor)` a child runs, and which calls `serve`.
+        main: The module whose `main(descriptor, parent)` a child runs, and which calls `serve`.
         includes: The modules that the worker imported, beside those that built its workflows.
     """
 
