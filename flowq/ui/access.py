@@ -12,6 +12,7 @@ from flowq.client.async_run import AsyncRun
 from flowq.errors import FlowqError, NotFound
 from flowq.store import Store
 from flowq.store.refusals import Refusal
+from flowq.ui.patience import promptly
 from flowq.views.listing import RunSummary
 
 Action = Literal[
@@ -72,6 +73,7 @@ class _Gate:
     def __init__(self, request: Request) -> None:
         self.request = request
         self.store = Store.shared()
+        self._has_reached_redis = False
         self._verdicts: dict[tuple[Action, str | None], Person | None] = {}
 
     async def _person(self, action: Action, run: RunSummary | None) -> Person | None:
@@ -94,11 +96,15 @@ class _Gate:
             raise Refusal("no_run").error("read", run.id)
         if person is None or not _is_theirs(person, action, run):
             raise Forbidden(f"You are not allowed to do this. It needs the action {action!r}.")
+        if not self._has_reached_redis:
+            await promptly(self.store.link.connection.call("PING"))
+            self._has_reached_redis = True
         return person
 
     async def open(self, run_id: str, action: Action = "read") -> tuple[RunSummary, Person]:
+        self._has_reached_redis = True
         try:
-            run = RunSummary(await self.store.reads.watch(AsyncRun(run_id).id))
+            run = RunSummary(await promptly(self.store.reads.watch(AsyncRun(run_id).id)))
         except FlowqError:
             await self.require(action)  # A stranger learns nothing, not even that it is missing.
             raise

@@ -6,19 +6,21 @@ So each update passes `authorize` afresh, and an open page leaves nothing behind
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Hashable
-from contextlib import suppress
 from hashlib import blake2b
 from typing import Any, TypeVar
 
 from fastapi import Request
 
 from flowq.store import Store
+from flowq.ui.patience import promptly
 from flowq.views.overview import Census, census
 
 T = TypeVar("T")
 
 _LOOK_SECONDS = 0.1
 _QUIET_SECONDS = 4
+# Proxies end a request that stays silent for half a minute.
+_LONGEST_SECONDS = 25
 # Under constant change, all open pages together are drawn about this often.
 _UPDATES_PER_SECOND = 3
 _MOST_WAITING = 1000
@@ -62,15 +64,16 @@ class Changes:
         if stamp != seen or self._waiting >= _MOST_WAITING:
             return stamp
         self._waiting += 1
+        # Ages and silent workers change without an event, so a quiet page is drawn again too.
+        until = time.monotonic() + min(max(_QUIET_SECONDS, 2 * self.pause), _LONGEST_SECONDS)
         try:
-            # Ages and silent workers change without an event, so a quiet page is drawn again too.
-            with suppress(TimeoutError):
-                async with asyncio.timeout(min(max(_QUIET_SECONDS, 2 * self.pause), 25)):
-                    while stamp == seen and not await request.is_disconnected():
-                        # Pages look in step, so that their reads make one call of Redis.
-                        period = _LOOK_SECONDS * (1 + self._waiting // 25 / 4)
-                        await asyncio.sleep(period - time.monotonic() % period)
-                        stamp = await self._stamp(store, run_id)
+            while stamp == seen and time.monotonic() < until:
+                # Pages look in step, so that their reads make one call of Redis.
+                period = _LOOK_SECONDS * (1 + self._waiting // 25 / 4)
+                await asyncio.sleep(period - time.monotonic() % period)
+                if await request.is_disconnected():
+                    break
+                stamp = await promptly(self._stamp(store, run_id))
         finally:
             self._waiting -= 1
         return stamp

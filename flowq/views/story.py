@@ -48,13 +48,17 @@ class Story:
     utterances: list[Utterance] = field(default_factory=list)
     skipped: int = 0
     """How many events in the middle of a long log were not read."""
+    first_step: int | None = None
+    """The first that it ran itself."""
     last_time: float = 0
 
     def add(self, event: WorkflowEvent, entry: Entry) -> None:
         self.path.add(event)
         self.timeline.add(event)
         detail, when = entry.detail, (event.id, event.timestamp)
-        if event.type == "action":
+        if event.type == "executor_invoked":
+            self.first_step = self.first_step or event.step_id
+        elif event.type == "action":
             action, by, subject = (text(detail, it) for it in (b"action", b"by", b"subject"))
             self.deeds.append(Deed(*when, action or "", by, subject))
         elif event.type == "signal":

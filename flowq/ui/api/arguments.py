@@ -12,7 +12,7 @@ from flowq.store.keys import unescape
 from flowq.store.records import Snapshot, text
 from flowq.ui.checking import Misfit, Schema, check, masked_paths
 from flowq.values.json import from_json
-from flowq.values.json.stored import Edit, store_json
+from flowq.values.json.stored import Edit, Path, store_json
 from flowq.values.types import is_loaded, load_type
 from flowq.views.registry import Registration, Wanted
 from flowq.views.steps import StepRecord
@@ -26,10 +26,12 @@ def payload_for(
 ) -> bytes:
     """Raises `Misfit`. `field` is where the body has the data, if that is not its name."""
     check(data, wanted.schema, (field or name,), edit.kept if edit else ())
+    # With no schema to say which of its parts are secret, all of it might be.
+    masked: set[Path] = masked_paths(data, wanted.schema) if wanted.schema else {()}
     try:
         if wanted.stored and not edit and is_loaded(annotation := load_type(wanted.stored)):
             from_json(data, annotation, field or name)
-        return store_json(data, name, wanted.stored, masked_paths(data, wanted.schema), edit)
+        return store_json(data, name, wanted.stored, masked, edit)
     except InvalidInput as error:
         raise Misfit.from_message(str(error), field or name) from None
 

@@ -92,7 +92,7 @@ async def run(gate: Gate, run_id: Name, step: int | None = None) -> Response:
     known: dict[Any, Any] = {}
     signals = await signals_of(store, snapshot) if "signal" in may and is_live else {}
     takes_turns = b"idle_timeout" in snapshot.head and is_live and "send" in may
-    shown_step = step or (found.error and found.error.step_id) or (rows and rows[0].step) or 1
+    shown_step = step or (found.error and found.error.step_id) or story.first_step or 1
     is_settled = request.headers.get("flowq-settled") == str(shown_step)
     forks = await gate.visible(await forks_of(store, snapshot, _LAST_FORKS))
     return await screen(
