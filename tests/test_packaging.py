@@ -60,7 +60,7 @@ def environment(request):
 
 
 def files_in(package):
-    found = (path for path in package.rglob("*") if path.suffix in (".py", ".lua", ".typed"))
+    found = (path for path in package.rglob("*") if path.is_file() and path.suffix != ".pyc")
     return {path.relative_to(package) for path in found}
 
 
@@ -73,6 +73,11 @@ def test_the_package_is_installed_whole_and_alone(environment):
 
 def test_the_demo_runs(environment, tmp_path):
     assert "Output: ['Qux']" in run(environment / "bin/flowq", "demo", cwd=tmp_path)
+
+
+def test_the_ui_without_its_extra_says_how_to_get_it(from_a_wheel):
+    done = subprocess.run([from_a_wheel / "bin/flowq", "ui"], capture_output=True, text=True)
+    assert (done.returncode, 'pip install ".[ui]"' in done.stderr) == (2, True)
 
 
 def test_the_readmes_workflow_runs_from_a_users_own_directory(environment, folder):

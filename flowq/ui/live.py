@@ -17,7 +17,7 @@ from flowq.views.overview import Census, census
 
 T = TypeVar("T")
 
-_LOOK_SECONDS = 0.1
+_LOOK_SECONDS = 0.05
 _QUIET_SECONDS = 4
 # Proxies end a request that stays silent for half a minute.
 _LONGEST_SECONDS = 25
@@ -69,7 +69,7 @@ class Changes:
         try:
             while stamp == seen and time.monotonic() < until:
                 # Pages look in step, so that their reads make one call of Redis.
-                period = _LOOK_SECONDS * (1 + self._waiting // 25 / 4)
+                period = _LOOK_SECONDS * (1 + self._waiting // 20)
                 await asyncio.sleep(period - time.monotonic() % period)
                 if await request.is_disconnected():
                     break

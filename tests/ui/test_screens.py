@@ -323,6 +323,12 @@ def test_filters_stay_in_the_address_and_new_runs_do_not_move_the_list(page):
     expect(page.locator("#rows tr")).to_have_count(2)
 
 
+def test_a_page_that_waits_for_a_change_does_not_hold_up_another_at_its_address(page):
+    with page.expect_request(lambda it: it.resource_type == "fetch") as waiting:
+        page.goto("workflows")
+    assert waiting.value.all_headers()["cache-control"] == "no-cache"
+
+
 def test_a_selection_or_all_that_match_are_steered_after_a_count(page):
     runs = [flows.asking.submit("?", tags={"test": "bulk"}, delay=3600) for _ in range(5)]
     page.goto("runs?tag=test=bulk&limit=3")

@@ -20,7 +20,9 @@ async function update(signal, { wait, catchUp }) {
     "Flowq-Settled": document.getElementById("step")?.dataset.settled ?? "",
     "Flowq-Top": (!catchUp && document.getElementById("rows")?.dataset.top) || "",
   };
-  const response = await fetch(location.href, { headers, signal, redirect: "manual" });
+  // Through the cache, a request that waits would hold up every other for the same address.
+  const options = { headers, signal, cache: "no-store", redirect: "manual" };
+  const response = await fetch(location.href, options);
   const fresh = new DOMParser().parseFromString(await response.text(), "text/html");
   signal.throwIfAborted();
   if (!response.ok || !fresh.getElementById("page")) {
