@@ -23,25 +23,27 @@ class WorkflowRunResult:
         status: str,
         outputs: list[tuple[str, bytes]],
         requests: list[WorkflowEvent],
-        events: Sequence[range],
+        last_event: int,
+        turn: TurnState | None,
     ) -> None:
         self.run_id = run_id
         self._status = status
         self._outputs = outputs
         self._requests = requests
-        self._events = events
+        self._span = turn.span if turn else range(last_event)
+        self._turn = turn
 
     def __repr__(self) -> str:
         return f"<WorkflowRunResult {self.run_id!r} {self._status}, {len(self._outputs)} outputs>"
 
     def __iter__(self) -> Iterator[WorkflowEvent]:
         """The events up to this halt, less `started` and `status`. It blocks to read them."""
-        events = blocking(_events_at(self.run_id, self._events))
+        events = blocking(self._events())
         return (event for event in events if event.type not in ("started", "status"))
 
     def status_timeline(self) -> list[WorkflowEvent]:
         """The `status` events up to this halt. It blocks to read them."""
-        return [event for event in blocking(_events_at(self.run_id, self._events)) if event.state]
+        return [event for event in blocking(self._events()) if event.state]
 
     def get_outputs(self) -> list[Any]:
         """In the order that they were committed."""
@@ -60,9 +62,9 @@ class WorkflowRunResult:
     def _of_kind(self, kind: str) -> list[Any]:
         return [codec.decode(payload) for each, payload in self._outputs if each == kind]
 
-
-async def _events_at(run_id: str, parts: Sequence[range]) -> list[WorkflowEvent]:
-    return [event for part in parts async for event in history(Store.shared(), run_id, part)]
+    async def _events(self) -> list[WorkflowEvent]:
+        events = history(Store.shared(), self.run_id, self._span)
+        return [event async for event in events if not self._turn or self._turn.has_event(event)]
 
 
 def failure_with_input(run_id: str, error: Error) -> RunFailed:
@@ -102,11 +104,10 @@ async def result_of(store: Store, snapshot: Snapshot, turn: TurnState | None) ->
         raise _cancellation(snapshot, turn)
     requests = await pending_requests(store, snapshot) if outcome.status == "paused" else []
     wanted: Sequence[int] = range(snapshot.outputs)
-    events = [range(snapshot.events)]
     if turn:
-        wanted, events = [n for part in turn.outputs for n in part], turn.events
+        wanted = [n for part in turn.outputs for n in part]
         requests = [request for request in requests if request.turn_id == turn.id]
     entries = await store.reads.outputs(snapshot, wanted)
     payloads = await store.values.read([entry.value or b"" for entry in entries])
     outputs = [(entry.type, payload) for entry, payload in zip(entries, payloads, strict=True)]
-    return WorkflowRunResult(run_id, outcome.status, outputs, requests, events)
+    return WorkflowRunResult(run_id, outcome.status, outputs, requests, snapshot.events, turn)

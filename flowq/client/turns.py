@@ -1,6 +1,7 @@
 """Where a session's turn stands."""
 
 from flowq.store.records import Error, Snapshot, text
+from flowq.views.events import WorkflowEvent
 
 
 class TurnState:
@@ -45,12 +46,20 @@ class TurnState:
         return self.status not in ("running", "paused") and not is_being_dropped
 
     @property
-    def last_event(self) -> int:
-        return self.events[-1].stop if self.events else 0
+    def span(self) -> range:
+        """The stretch of the run's log that holds all its events so far, counted from 0."""
+        if not self.events:
+            return range(0)
+        has_ended = text(self._record, b"status") != "begun"
+        return range(
+            self.events[0].start, self.events[-1].stop if has_ended else self.snapshot.events
+        )
 
-    def has_event(self, id: int) -> bool:
-        is_later = self._is_moving and id > self.snapshot.events and not self.is_over
-        return is_later or any(id - 1 in part for part in self.events)
+    def has_event(self, event: WorkflowEvent) -> bool:
+        if event.turn_id is not None:  # Its child runs go on while other turns move.
+            return event.turn_id == self.id
+        is_later = self._is_moving and event.id > self.snapshot.events and not self.is_over
+        return is_later or any(event.id - 1 in part for part in self.events)
 
 
 def _ranges(bounds: list[int], latest: int) -> list[range]:

@@ -114,14 +114,14 @@ async def pages_of_turn(
 ) -> AsyncIterator[list[WorkflowEvent]]:
     """A turn's events, through its pauses, until it has ended or failed."""
     turn = await turn_when(store, run_id, turn_id, lambda it: it.has_begun or it.is_over)
-    after = max(after, turn.events[0].start) if turn.events else 0
-    if turn.is_over and after >= turn.last_event:
+    after = max(after, turn.span.start)
+    if turn.is_over and after >= turn.span.stop:
         return
     async for page in pages_of(store, run_id, after, until_halt=False):
         # Turns begin and end with a change of status.
         if any(event.state for event in page) and page[-1].id > turn.snapshot.events:
             turn = await turn_when(store, run_id, turn_id, lambda _: True)
-        if own := [event for event in page if turn.has_event(event.id)]:
+        if own := [event for event in page if turn.has_event(event)]:
             yield own
-        if turn.is_over and page[-1].id >= turn.last_event:
+        if turn.is_over and page[-1].id >= turn.span.stop:
             return

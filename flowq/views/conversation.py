@@ -43,6 +43,12 @@ def _status(run: Snapshot, id: str, record: Record) -> str:
     return run.status if text(run.head, b"turn") == id or run.has_ended else "paused"
 
 
+def _is_of_turn(utterance: Utterance, id: str, events: Sequence[range]) -> bool:
+    if utterance.turn_id is not None:
+        return utterance.turn_id == id
+    return any(utterance.position - 1 in part for part in events)
+
+
 async def _input(store: Store, run: Snapshot, record: Record) -> Any:
     if still_open := await store.reads.open_step(run.run_id, record[b"first"]):
         found = await described(store, run, [still_open])
@@ -66,7 +72,7 @@ async def turns_of(store: Store, run: Snapshot, utterances: Sequence[Utterance])
         outputs = await store.reads.outputs(run, known[-_LAST_OUTPUTS:])
         return Turn(
             *(id, number, _status(run, id, record), glimpse(await _input(store, run, record))),
-            [each for each in utterances if any(each.position - 1 in part for part in events)],
+            [each for each in utterances if _is_of_turn(each, id, events)],
             [await glimpse_of(store, entry.value) for entry in outputs],
         )
 

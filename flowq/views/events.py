@@ -66,7 +66,7 @@ class WorkflowEvent:
     due: float | None = None
     """For `request_info`: when it times out."""
     turn_id: str | None = None
-    """For `request_info` in a session: the turn that waits."""
+    """In a session, the turn of a request or its refusal, or of an event from a child run."""
     child_run_id: str | None = None
     """For an event that a child run has passed up: that run."""
     worker: str | None = None
@@ -136,7 +136,7 @@ class WorkflowEvent:
             entry.attempt,
         )
         if b"child" in detail and (entry.is_users or entry.type == "map_progress"):
-            event.child_run_id = unescape(detail[b"child"])
+            event.child_run_id, event.turn_id = unescape(detail[b"child"]), text(detail, b"turn")
         match None if entry.is_users else entry.type:
             case "status":
                 event.state = STATE_OF_STATUS[detail[b"status"].decode()]
@@ -154,6 +154,7 @@ class WorkflowEvent:
                 event.due, event.turn_id = seconds(detail, b"due"), text(detail, b"turn")
             case "answer_refused":
                 event.request_id, event._data = detail[b"id"].decode(), text(detail, b"why")
+                event.turn_id = text(detail, b"turn")
             case "signal" | "action":
                 event._data = {name.decode(): text(detail, name) for name in sorted(detail)}
             case "failed" | "executor_failed":

@@ -34,6 +34,8 @@ class Utterance:
     position: int
     author: str
     attempt: tuple[Any, ...]
+    turn_id: str | None
+    """Set if a child run said it, which can be while another turn moves."""
     text: str = ""
     tool: str | None = None
     call_id: str | None = None
@@ -74,7 +76,8 @@ class Story:
         if not isinstance(data, dict) or "author_name" not in data:
             return
         author = str(data["author_name"] or event.executor_id)
-        new = Utterance(event.id, author, (event.child_run_id, event.step_id, event.attempt))
+        attempt = (event.child_run_id, event.step_id, event.attempt)
+        new = Utterance(event.id, author, attempt, event.turn_id)
         own = (it for it in reversed(self.utterances) if it.attempt == new.attempt)
         if event.type == "data":
             last = next(own, None)

@@ -17,6 +17,7 @@ from flowq import (
     UndoFailed,
     WorkflowBuilder,
     WorkflowContext,
+    WorkflowEvent,
     WorkflowExecutor,
     executor,
     handler,
@@ -68,6 +69,8 @@ class Desk(Executor):
 
     @response_handler
     async def finish(self, name: str, answer: str, ctx: WorkflowContext) -> str | None:
+        if answer == "aloud":
+            await ctx.add_event(WorkflowEvent("said", name))
         if answer == "again":
             await ctx.request_info(name, str, f"{name}-again")
             return None
@@ -124,6 +127,11 @@ nested = (
     WorkflowBuilder(name="nested", start_executor=greet)
     .add_edge(greet, branch, condition=lambda order: "quick" not in order)
     .add_edge(greet, shout, condition=lambda order: "quick" in order)
+    .build()
+)
+beside = (
+    WorkflowBuilder(name="beside", start_executor=dawdle)
+    .add_edge(dawdle, WorkflowExecutor(shop, id="branch"), condition=lambda order: "ask" in order)
     .build()
 )
 threaded = WorkflowBuilder(name="threaded", start_executor=dawdle).build()
@@ -316,6 +324,23 @@ def test_a_child_that_waits_is_taken_up_in_its_own_turn():
     assert [next(events).request_id, next(events).request_id] == ["a", "a-again"]
     session.respond("a-again", "yes")
     assert outputs(session.turn()) == ["a yes"]
+
+
+@pytest.mark.parametrize(("answer", "type"), [("aloud", "said"), ("again", "request_info")])
+def test_what_a_child_passes_up_while_another_turn_moves_belongs_to_its_own_turn(answer, type):
+    session = opened(beside, "a ask")
+    other = session.send("b hold", while_paused=True)
+    eventually(lambda: probe.marks(f"held-{session.id}"))
+    after = list(session.turn().result(timeout=30))[-1].id
+    session.respond("a", answer)
+    passed_up = next(event for event in session.events(after) if event.type == type)
+    probe.open_gate(session.id)
+    if answer == "again":
+        session.respond("a-again", "yes")
+
+    for turn, is_own in [(other, False), (session.turn(), True)]:
+        assert (passed_up.id in [event.id for event in turn.events()]) == is_own
+        assert (passed_up.id in [event.id for event in turn.result(timeout=30)]) == is_own
 
 
 def test_a_dropped_turns_child_is_undone():

@@ -47,14 +47,16 @@ function log.action(run, action, request, subject)
   end
 end
 
--- Adds a child's event to its ancestors' logs as well.
+-- Adds a child's event to its ancestors' logs as well. A child goes on while another turn of its
+-- session moves, so the entry names its turn.
 function log.tell_ancestors(run, kind, step, payload, detail)
-  local ancestor = runs.parent(run)
+  local below, ancestor = run, runs.parent(run)
   while ancestor do
+    local _, node = children.node_of(below)
     detail = detail or {}
-    detail.child = run.id
+    detail.child, detail.turn = run.id, node and node.turn
     log.add(runs.edit(ancestor), kind, step, payload, detail)
-    ancestor = runs.parent(ancestor)
+    below, ancestor = ancestor, runs.parent(ancestor)
   end
 end
 

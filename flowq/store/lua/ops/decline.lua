@@ -20,7 +20,8 @@ function ops.decline(request)
     for _, alias in ipairs(wait.aliases) do
       local holder = runs.open(alias.run)
       if holder then
-        log.add(holder, SCHEMA.EVENTS.answer_refused, step, nil, { id = alias.id, why = request.why })
+        local detail = { id = alias.id, why = request.why, turn = alias.turn }
+        log.add(holder, SCHEMA.EVENTS.answer_refused, step, nil, detail)
       end
     end
   end
