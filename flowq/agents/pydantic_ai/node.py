@@ -1,5 +1,6 @@
 """The handlers of a node whose agent is pydantic-ai's: a turn, and the answer to an approval."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, Never, Protocol
@@ -8,6 +9,7 @@ from pydantic_ai import (
     AgentRunResult,
     DeferredToolRequests,
     DeferredToolResults,
+    ModelMessage,
     ModelRequest,
     RunUsage,
     ToolApproved,
@@ -38,9 +40,12 @@ class WaitingTurn:
     """
 
     messages: list[bytes]
+    """Its own, which follow the conversation if that has gone on meanwhile."""
+    revision: history.Revision
+    """The whole history as the agent left it, which holds if the conversation has not gone on."""
+    turns_before: int
     is_first: bool
     """Whether it began the conversation, and so holds the agent's system prompt."""
-    heard: list[str]
     usage: dict[str, Any]
     """What it has spent, since the usage limits hold for the whole turn."""
     requests: dict[str, ToolApprovalRequest]
@@ -88,7 +93,8 @@ async def _begin(node: Node, inputs: list[Input], ctx: Context) -> Any:
         else prompt or None,
         message_history=[*history.load(before), *incoming.earlier],
     )
-    return await _conclude(node, ctx, before, result, incoming.message_ids, validations)
+    own, heard_now = incoming.earlier, incoming.message_ids
+    return await _conclude(node, ctx, before, own, result, heard_now, validations)
 
 
 async def _forget_dropped_turns(node: Node, ctx: Context) -> None:
@@ -113,6 +119,10 @@ async def _go_on(
     if before and turn.is_first and isinstance(own[0], ModelRequest):
         # Another turn has ended meanwhile, and brought a system prompt too.
         own[0].parts = [part for part in own[0].parts if part.part_kind != "system-prompt"]
+    if len(node.conversation) == turn.turns_before:
+        so_far = history.load(history.current([*node.conversation, turn.revision]))
+    else:
+        so_far = [*history.load(before), *own]
     edited = frozenset(id for id, answer in turn.answers.items() if answer.arguments is not None)
     validations = Validations(edited=edited)
     try:
@@ -120,7 +130,7 @@ async def _go_on(
             node.id,
             ctx,
             validations,
-            message_history=[*history.load(before), *own],
+            message_history=so_far,
             deferred_tool_results=DeferredToolResults(
                 approvals={id: _as_native(answer) for id, answer in turn.answers.items()}
             ),
@@ -132,7 +142,7 @@ async def _go_on(
         await ctx.request_info(again, ToolApproval)
         return None
     del node.waiting[request.turn_key]
-    return await _conclude(node, ctx, before, result, turn.heard, validations)
+    return await _conclude(node, ctx, before, own, result, turn.revision.heard, validations)
 
 
 def _as_native(answer: ToolApproval) -> ToolApproved | ToolDenied:
@@ -145,15 +155,20 @@ async def _conclude(
     node: Node,
     ctx: Context,
     before: list[bytes],
+    own: Sequence[ModelMessage],
     result: AgentRunResult[Any],
     heard: list[str],
     validations: Validations,
 ) -> Any:
-    """Add the turn to the conversation and return its answer, or else ask for its approvals."""
-    after, output = history.dump(result.all_messages()), result.output
+    """Add the turn to the conversation and return its answer, or else ask for its approvals.
+
+    `own` is what the turn had before this run of the agent.
+    """
+    revision = history.revise(before, history.dump(result.all_messages()), heard)
+    output = result.output
     if not isinstance(output, DeferredToolRequests):
         if not ctx.is_mapping():
-            node.conversation.append(history.revise(before, after, heard))
+            node.conversation.append(revision)
         return output
     if output.calls:
         raise InvalidWorkflow(
@@ -161,12 +176,16 @@ async def _conclude(
             "can wait only for approvals. Run the tool in the agent, or give the agent a "
             "HandleDeferredToolCalls capability."
         )
-    key, known, requests = ctx.idempotency_key, set(before), {}
+    key, requests = ctx.idempotency_key, {}
     for call in output.approvals:
         schema, id = validations.schemas[call.tool_name], call.tool_call_id
         requests[id] = ToolApprovalRequest(call.tool_name, call.args_as_dict(), schema, id, key)
         await ctx.request_info(requests[id], ToolApproval)
-    own = [message for message in after if message not in known]
+    # A message that differs from the conversation's need not be new, since pydantic-ai joins
+    # requests, renews system prompts and lets a processor rewrite anything.
+    messages = history.dump([*own, *result.new_messages()])
     usage = JSON_CODEC.dump(RunUsage, result.usage)
-    node.waiting[key] = WaitingTurn(own, not before, heard, usage, requests, ctx.turn_id)
+    node.waiting[key] = WaitingTurn(
+        messages, revision, len(node.conversation), not before, usage, requests, ctx.turn_id
+    )
     return None

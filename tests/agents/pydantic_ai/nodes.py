@@ -98,6 +98,9 @@ with_deps = alone(
 )
 cashier = Agent(tiny, system_prompt="a", name="a", tools=[Tool(refund, requires_approval=True)])
 prompted = alone("prompted", cashier)
+outfitting = alone(
+    "outfitting", agent("a", output_type=Outfit, tools=[Tool(refund, requires_approval=True)])
+)
 trimming = alone("trimming", agent("a", capabilities=[ProcessHistory(lambda said: said[-3:])]))
 falling_back = alone(
     "falling back", agent("a", tools=[charge], capabilities=[ModelFallback(model("spare"))])

@@ -290,6 +290,23 @@ def test_a_session_remembers_a_turn_that_waited_twice(server):
     assert roles == ["system", "user", *["assistant", "tool"] * 2, "assistant", "user"]
 
 
+@pytest.mark.parametrize("meanwhile", [[], ["three"]])
+def test_a_turn_that_waited_for_approval_repeats_nothing_of_the_chat_before_it(server, meanwhile):
+    # pydantic-ai joins the receipt of a structured answer to the prompt that follows it.
+    outfit = Reply(calls=[("final_result", '{"layers": 2}')])
+    server.script(outfit, outfit, Reply(calls=[REFUND]), *[outfit] * (len(meanwhile) + 1))
+    session = nodes.outfitting.submit("one", keep_open=True)
+    answer(session.send("two"))
+    waiting = session.send("Refund")
+    [question] = waiting.result(timeout=30).get_request_info_events()
+    for text in meanwhile:
+        answer(session.send(text, while_paused=True))
+    session.respond(question.request_id, ToolApproval(True))
+    answer(waiting)
+    said = [text for role, text in heard(server.requests[-1]) if role == "user"]
+    assert said == ["one", "two", *meanwhile, "Refund"]
+
+
 def test_another_turn_goes_on_while_one_waits_for_approval(server):
     server.script(Reply(calls=[REFUND]), Reply("Hello."), Reply("Done."))
     run = nodes.talkative.submit("Refund Hi")
