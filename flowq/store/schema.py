@@ -167,6 +167,7 @@ RECORDS = {
         "stragglers": "token -> until when to wait for a handler's thread",
         "overtaken": "true if cleaning up began beside such a thread",
         "finishing": "true if a step that called finish() committed while the run was stopped",
+        "overdue": "true if its deadline passed while it was stopped",
         "dropped_to": "the last step that finish() has looked at",
         "interrupting": "true while it is in the cancelling set",
         "history": "the bytes of history that it keeps",

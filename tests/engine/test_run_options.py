@@ -1,5 +1,6 @@
 """A run's priority, tenant, deadline and key."""
 
+import time
 from uuid import uuid4
 
 import pytest
@@ -77,6 +78,16 @@ hurried = WorkflowBuilder(
 ).build()
 
 
+@flowq.executor
+def hold_on(listing: str) -> tuple[str, str]:
+    probe.mark(listing, "held")
+    probe.blocking_gate(listing)
+    return listing, "last"
+
+
+stubborn = WorkflowBuilder(start_executor=hold_on).add_edge(hold_on, FunctionExecutor(note)).build()
+
+
 def test_a_deadline_fails_the_run_and_resume_goes_on_without_it(workers, listing):
     run = hurried.submit((listing, "holder"))
     with pytest.raises(flowq.DeadlineExceeded):
@@ -84,6 +95,29 @@ def test_a_deadline_fails_the_run_and_resume_goes_on_without_it(workers, listing
     probe.open_gate(listing)
     run.resume()
     assert outputs(run) == ["holder"]
+
+
+@pytest.mark.parametrize("is_stopping", [True, False], ids=["stopping", "ended"])
+def test_a_deadline_that_passes_while_a_run_is_stopped_fails_it_on_resume(
+    workers, listing, is_stopping
+):
+    run = stubborn.submit(listing, deadline=2)
+    eventually(lambda: probe.marks(listing))
+    run.cancel()
+    if not is_stopping:
+        probe.open_gate(listing)
+    passed = time.monotonic() + 2 + 1.5 * is_stopping  # Workers look at timers once a second.
+    eventually(lambda: time.monotonic() > passed)
+    probe.open_gate(listing)
+    with pytest.raises(flowq.RunCancelled):
+        run.result(30)
+
+    run.resume()
+    with pytest.raises(flowq.DeadlineExceeded):
+        run.result(30)
+    assert probe.marks(listing) == ["held"]
+    run.resume()
+    assert outputs(run) == ["last"]
 
 
 def test_a_deadline_is_explained_and_does_not_keep_a_run_open(workers, listing):

@@ -179,6 +179,8 @@ function timers.alarms.deadline(run)
   local head = run.head
   local problem = { type = 'DeadlineExceeded', message = 'The run passed its deadline.' }
   if head.stopped == 'dropped' then head.stopped, head.undoing = nil, nil end
+  -- A run that has stopped cannot fail again, so its deadline waits for resume().
+  head.overdue = head.stopped and true or nil
   life.fail(run, problem, true)
   if sessions.is_session(run) then sessions.close(run) end
 end
@@ -205,6 +207,11 @@ function life.reopen(run)
   life.wake(run)
 end
 
+local function is_overdue(run)
+  local due = run.head.timed and zset.score(key.alarms .. run.id, 'deadline')
+  return run.head.overdue or due and due <= now
+end
+
 function life.resume(run)
   local head = run.head
   life.reopen(run)
@@ -222,4 +229,8 @@ function life.resume(run)
   if failed and failed.map then maps.retry_failed(run, failed) end
   if run.spec.key and not (head.keyed or head.blocked) then exclusive.acquire(run) end
   chores.add(run, { kind = 'unpark' })
+  if is_overdue(run) then
+    timers.clear(run, 'deadline')
+    timers.alarms.deadline(run)
+  end
 end
