@@ -98,11 +98,22 @@ def _take_from_outside(
     try:
         if step.role == "response":
             arguments = arguments[0], taken_response(step, *arguments)
+            if not step.wait and node.handler_for(arguments) is None:
+                arguments = arguments[0], _as_a_handler_takes(node, *arguments)
             return arguments, node.handler_for(arguments)
         value = as_declared(arguments[0], node.signal_type(name), "signal", f"{node.id!r}")
     except InvalidInput as error:
         raise Declined(str(error)) from None
     return (value,), node.signal_handler_for(name, value)
+
+
+def _as_a_handler_takes(node: Node, data: Any, response: Any) -> Any:
+    """A fork's answer may be JSON, and it has no wait to say as what type to read that."""
+    for handler in node.response_handlers:
+        if handler.tests[0](data):
+            with suppress(InvalidInput):
+                return as_declared(response, handler.takes[1], "answer", repr(node.id))
+    return response
 
 
 def _no_handler(node: Node, step: Step, arguments: tuple[Any, ...]) -> Exception:

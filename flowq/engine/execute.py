@@ -23,7 +23,7 @@ from flowq.graph.nodes import Node
 from flowq.graph.options import Limit
 from flowq.graph.tasks import TaskExecutor
 from flowq.store.keys import with_key
-from flowq.store.packing import item
+from flowq.store.packing import encode, item
 from flowq.store.records import Error, Ticket
 from flowq.store.steps import LeaseLost
 from flowq.telemetry import metrics
@@ -140,6 +140,9 @@ class Attempt:
         policy = self._policy = node.undo_policy if is_undo else node.policy
         self._given = await arguments.load(self._steps, ticket)
         handler, given = arguments.choose(node, step, self._given)
+        if given[-1] is not self._given.arguments[-1]:
+            await self._steps.retype(ticket, encode(given[-1], "input"))
+            self._given = self._given._replace(arguments=given)
         is_undoable = node.undo is not None and step.role in _UNDOABLE
         if (policy.limits or is_undoable) and not step.has_returned:
             # A limit's key is a function of the message, which a signal's handler does not get.

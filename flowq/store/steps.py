@@ -141,6 +141,12 @@ class Steps:
     async def decline(self, ticket: Ticket, why: str) -> None:
         await self._end_lease(ticket, "decline", why=why)
 
+    async def retype(self, ticket: Ticket, value: Item) -> None:
+        """Store the step's message, answer or signal anew, in place of the JSON that it came as."""
+        request = pack({"lease": ticket.lease, "value": value})
+        reply = await self._link.write_packed("retype", request, run=ticket.run)
+        self._checked(ticket, reply, "store the input of a step of")
+
     async def hand_back(self, ticket: Ticket) -> None:
         """Give up a step that has not begun. It keeps its place, and uses up no attempt."""
         release = {"worker": ticket.lease[2], "token": ticket.token, "outcome": "unbegun"}

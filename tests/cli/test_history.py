@@ -67,6 +67,17 @@ class Parcel(Executor):
         return f"{item}: {amount}"
 
 
+class Lock(Executor):
+    @handler
+    async def close(self, room: str, ctx: WorkflowContext) -> None:
+        await ctx.wait_for_signal("login", Login, data=room)
+
+    @response_handler
+    async def open(self, room: str, login: Login) -> bool:
+        return login.password.get_secret_value() == PASSWORD
+
+
+lock = WorkflowBuilder(name="lock", start_executor=Lock("lock")).build()
 door = WorkflowBuilder(name="door", start_executor=Doorman("doorman")).build()
 parcel = WorkflowBuilder(name="parcel", start_executor=Parcel("parcel")).build()
 
@@ -241,3 +252,24 @@ print(*sys.modules)
     slow = {"celery", "opentelemetry", "rich.console", "flowq.api", "flowq.graph.graph"}
     assert slow & set(loaded) == set()
     assert callable(flowq.local)
+
+
+@pytest.mark.parametrize("record", [None, True])
+def test_a_signal_given_as_json_is_masked_once_taken_and_its_step_can_be_forked(record):
+    run = lock.submit("attic", record=record)
+    cli("signal", run.id, "login", json.dumps({"user": "ann", "password": PASSWORD}))
+    assert outputs(run) == [True]
+    assert '"user": "ann"' in (shown := cli("show", run.id, "--step", "lock").stdout)
+    assert PASSWORD not in shown + cli("watch", run.id, "--json").stdout
+    assert outputs(run.fork("lock")) == [True]
+
+
+def test_a_fork_takes_a_new_answer_as_json_from_a_process_without_the_code(env):
+    run = lock.submit("attic")
+    run.signal("login", Login(user="ann", password=PASSWORD))
+    assert outputs(run) == [True]
+    fork = ["fork", run.id, "lock", "--message", '{"user": "bob", "password": "x"}', "--wait"]
+    printed = subprocess.check_output(
+        [sys.executable, "-m", "flowq", *fork], env=env | {"FLOWQ_IMPORTS": "json"}, text=True
+    )
+    assert printed.split() == ["false"]

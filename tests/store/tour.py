@@ -82,7 +82,9 @@ def _waits(call):
     assert len(call("requests", run="waits", after=0)[b"found"]) == 1
     assert len(call("questions", most=5)[b"found"]) == 1
     call("respond", run="waits", id="ask", value=b"wrong", digest="1")
-    assert call("decline", lease=call.take()[0], why="It does not fit.")
+    [lease] = call.take()
+    assert call("retype", lease=lease, value=STORED)
+    assert call("decline", lease=lease, why="It does not fit.")
     call("respond", run="waits", id="ask", value=b"right", digest="2", by="ops")
     assert call("signal", run="waits", name="paid", id="1", value=STORED) is True
     for lease in call.take():
