@@ -147,6 +147,17 @@ def test_cancelling_waits_for_the_step_in_flight_and_then_undoes(order):
     assert order.ledger()[2:] == ["charge ended", "undo charge", "undo charge ended", UNDONE[2]]
 
 
+@pytest.mark.parametrize("switch", ["hold undo book", "break undo book"])
+def test_a_fork_does_not_inherit_what_is_yet_to_be_undone(order, switch):
+    run = submit(saga, order, "break book", switch)
+    order.await_entry("undo book" if switch.startswith("hold") else "alert UndoFailed")
+    with pytest.raises(flowq.Conflict, match="has not finished undoing"):
+        run.fork("book")
+    order.set("release undo book", "mend undo book", "mend book")
+    error_of(run)
+    assert outputs(run.fork("reserve")) == [order]
+
+
 def test_a_deadline_undoes(order):
     run = submit(saga, order, "hold charge", deadline=2)
     eventually(lambda: "DeadlineExceeded" in run.explain().summary)

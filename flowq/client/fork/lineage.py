@@ -64,6 +64,7 @@ class Lineage:
         """The steps that the fork begins with."""
         self._check_not_live()
         self._check_not_undone(finished, still_open)
+        self._check_not_undoing()
 
     def refusal(self, why: str) -> Conflict:
         return refusal(self.original, self.target, why)
@@ -90,6 +91,15 @@ class Lineage:
             raise self.refusal(
                 f"the run is live, and step {other.id} ({other.executor_id!r}) is open in it, so "
                 "both runs would do that step. Cancel the run first, or fork from an earlier step."
+            )
+
+    def _check_not_undoing(self) -> None:
+        original = self.original
+        is_stopping = original.status == "running" or b"undo_error" in original.head
+        if original.stopped and is_stopping and b"undos" in original.head and self.inherited:
+            raise self.refusal(
+                "the run has not finished undoing, and may yet undo a step that the fork would "
+                "inherit. Wait for it to end, and if an undo has failed, resume() it first."
             )
 
     def _check_not_undone(
