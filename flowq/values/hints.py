@@ -9,8 +9,6 @@ from functools import cache
 from types import NoneType, UnionType
 from typing import Annotated, Any, ForwardRef, Literal, Never, NewType, NoReturn, TypeVar, Union
 
-from flowq.values.codec.kinds import is_model
-
 _QUALIFIERS = frozenset({"Required", "NotRequired", "ReadOnly", "Final"})
 _CONTAINER_MODULES = ("builtins", "collections", "collections.abc")
 _NOT_CONTAINERS = ("Callable", "Awaitable", "Coroutine", "type")
@@ -18,6 +16,15 @@ _NOT_PROTOCOL_MEMBERS = ("__init__", "__subclasshook__", "__annotate__", "__anno
 
 UNREADABLE = (NameError, AttributeError, TypeError, SyntaxError)
 """What the reading of an annotation raises, as when a name exists only under TYPE_CHECKING."""
+
+
+def extends(cls: type, module: str, name: str) -> bool:
+    """Test for a base class without importing it: if it is not loaded, nothing extends it."""
+    return getattr(sys.modules.get(module), name, None) in cls.__mro__
+
+
+def is_model(cls: type) -> bool:
+    return extends(cls, "pydantic.main", "BaseModel")
 
 
 def is_alias(annotation: Any) -> bool:

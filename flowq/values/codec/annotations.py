@@ -11,8 +11,7 @@ from typing import Any, Literal
 from flowq.errors import UnreadableValue, UnsupportedValue
 from flowq.values.codec.classes import ClassName, find_class, name_class, own_class
 from flowq.values.codec.declared import check_type
-from flowq.values.codec.kinds import is_model
-from flowq.values.hints import alternatives, generic_model, is_literal, split, union
+from flowq.values.hints import alternatives, generic_model, is_literal, is_model, split, union
 
 Node = list[Any]
 Find = Callable[[ClassName], type]

@@ -2,7 +2,6 @@
 
 import dataclasses
 import inspect
-import sys
 import threading
 from collections.abc import Callable
 from datetime import timezone
@@ -15,6 +14,7 @@ from flowq.values.codec import libraries
 from flowq.values.codec.format import NATIVE, Kind, Refusal, Tag, container, leaf
 from flowq.values.codec.records import attrs_kind, dataclass_kind, model_kind, named_tuple_kind
 from flowq.values.codec.standard import STANDARD, unfrozen
+from flowq.values.hints import extends, is_model
 
 T = TypeVar("T")
 
@@ -52,18 +52,9 @@ def kind_of(cls: type) -> Kind | None:
     return STANDARD.get(cls) or _registered.get(cls) or _derived_kind(cls)
 
 
-def is_model(cls: type) -> bool:
-    return _extends(cls, "pydantic.main", "BaseModel")
-
-
 def is_secret(cls: type) -> bool:
     """pydantic's secrets, and any class that follows their convention."""
     return hasattr(cls, "get_secret_value")
-
-
-def _extends(cls: type, module: str, name: str) -> bool:
-    """Test for a base class without importing it: if it is not loaded, nothing extends it."""
-    return getattr(sys.modules.get(module), name, None) in cls.__mro__
 
 
 @lru_cache(maxsize=4096)
@@ -81,11 +72,11 @@ def _derived_kind(cls: type) -> Kind | None:
             return dataclass_kind(cls)
         if hasattr(cls, "__attrs_attrs__"):
             return attrs_kind(cls)
-    if _extends(cls, "pydantic.types", "_SecretBase"):
+    if extends(cls, "pydantic.types", "_SecretBase"):
         return _secret_kind(cls)
-    if any(_extends(cls, *base) for base in _URLS):
+    if any(extends(cls, *base) for base in _URLS):
         return _converted_kind(Tag.URL, cls, str, cls)
-    if _extends(cls, "pydantic_core", "TzInfo"):
+    if extends(cls, "pydantic_core", "TzInfo"):
         # The fixed offset on every datetime that pydantic parses. It equals its `timezone`.
         return STANDARD[timezone]
     return STANDARD.get(unfrozen(cls)) or libraries.kind_for(cls)

@@ -10,8 +10,8 @@ from typing import Any
 
 from flowq.errors import InvalidInput
 from flowq.values.codec.format import HIDDEN
-from flowq.values.codec.kinds import is_model
 from flowq.values.codec.serializers import guarded_fields
+from flowq.values.hints import is_model
 from flowq.values.json.exactness import NotJson, for_pydantic
 from flowq.values.json.forms import Schema, lineage
 from flowq.values.json.parsing import plain

@@ -13,7 +13,7 @@ from typing import Any, Literal, NewType, NotRequired, TypeVar
 from typing_extensions import TypedDict
 
 from flowq.values.codec.classes import subclasses
-from flowq.values.codec.kinds import is_model, kind_of
+from flowq.values.codec.kinds import kind_of
 from flowq.values.hints import (
     alternatives,
     field_types,
@@ -21,6 +21,7 @@ from flowq.values.hints import (
     inherited,
     is_container,
     is_literal,
+    is_model,
     is_protocol,
     is_typed_dict,
     item_types,
