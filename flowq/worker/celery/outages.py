@@ -20,6 +20,7 @@ logger = logging.getLogger("flowq.worker")
 
 RETRY_SECONDS = 0.25
 _REMIND_SECONDS = 30
+_logged_at: dict[str, float] = {}
 
 # A transaction that is refused at its EXEC gives the cause after a code of its own.
 _NOT_NOW = re.compile(
@@ -44,17 +45,18 @@ def _will_pass(error: Exception) -> bool:
     return True
 
 
-def _retry(where: Callable[[], bool]) -> Retry:
-    logged_at: dict[str, float] = {}
+def log_wait(why: str) -> None:
+    if time.monotonic() >= _logged_at.get(why, -math.inf) + _REMIND_SECONDS:
+        _logged_at[why] = time.monotonic()
+        logger.warning("Waiting for Redis (%s) on behalf of a task.", why)
 
+
+def _retry(where: Callable[[], bool]) -> Retry:
     def should_wait(error: Exception) -> bool:
         if not (where() and _will_pass(error)):
             return False
         # The error's text may quote the command, and so a task's result.
-        why = getattr(error, "status_code", None) or type(error).__name__
-        if time.monotonic() >= logged_at.get(why, -math.inf) + _REMIND_SECONDS:
-            logged_at[why] = time.monotonic()
-            logger.warning("Waiting for Redis (%s) on behalf of a task.", why)
+        log_wait(getattr(error, "status_code", None) or type(error).__name__)
         return True
 
     return Retry(

@@ -7,7 +7,7 @@ It carries `inspect`, events and the sending of ordinary tasks. Messages are tak
 import time
 import weakref
 from contextlib import closing
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import kombu
@@ -24,7 +24,7 @@ from flowq.store.fleet import unfit
 from flowq.store.keys import Keys
 from flowq.store.sentinel import sentinels
 from flowq.threads import blocking
-from flowq.worker.celery import outages
+from flowq.worker.celery import bookkeeping, outages
 from flowq.worker.celery.defaults import SOCKET_SECONDS
 from flowq.worker.celery.refusals import refuse, unfit_transport_options
 
@@ -115,6 +115,9 @@ class Channel(stock.Channel):
             "retry": outages.RETRY_IN_TASKS
         }
 
+    def _get_client(self) -> Any:
+        return partial(bookkeeping.Client, global_keyprefix=self.global_keyprefix)
+
     def _size(self, queue: str) -> int:
         """Declaring a queue asks for this. A foreign key there must not fail the sender."""
         try:
@@ -139,6 +142,7 @@ class Channel(stock.Channel):
                     raise
                 if isinstance(error, NotReplicated):
                     return None  # The task is stored, and sending it again would double it.
+                outages.log_wait(str(error))
                 time.sleep(outages.RETRY_SECONDS)
 
 

@@ -182,12 +182,22 @@ def test_a_full_redis_refuses_submissions_and_workers_wait_for_room(fleet):
     with pytest.raises(Unavailable, match="maxmemory"):
         diamond.submit(0)
     let_finish()
-    worker.wait_for_log("Waiting for Redis (OOM)")
+    worker.wait_for_log("on behalf of a task")
     outlast_a_lease(fleet)
     assert [each.alive for each in fleet.survey().workers] == [True]
     client.config_set("maxmemory", 0)
     assert_ran_once(run, chain)
     assert_serves()
+
+
+def test_workers_start_and_answer_while_redis_is_full(fleet):
+    fleet.redis.client.config_set("maxmemory", 1)
+    fleet.start_worker()
+    greeter = fleet.start_worker(plain=True)
+    eventually(lambda: len(flowq.app.control.ping(limit=2)) == 2)
+    with pytest.raises(Unavailable, match="maxmemory"):
+        negate.apply_async([1], ignore_result=True)
+    assert "OutOfMemory" not in greeter.log()
 
 
 def test_workers_wait_while_redis_is_a_read_only_replica(fleet):
