@@ -271,3 +271,14 @@ def test_an_unreadable_old_run_costs_only_itself(fleet, stored, field):
     assert outputs(Run("done parent")) == ["done"]
     Run("laned").delete()
     assert [key for key in client.keys("flowq:*:laned") if b":index:" not in key] == []
+
+
+def test_a_fork_from_an_old_runs_first_step_takes_none_of_its_other_steps_along(fleet):
+    fleet.start_worker(*QUEUES)
+    Run("delaying").cancel()
+    fork = Run("delaying").fork("send_later", message=0)
+    assert outputs(fork) == []
+    assert [step.executor_id for step in fork.steps()] == ["send_later"]
+    assert outputs(Run("joining").fork("spread", message=[7])) == [[7, 7]]
+    with pytest.raises(flowq.Conflict, match=r"It ran on flowq 0\.1"):
+        Run("joining").fork("left", message=7)

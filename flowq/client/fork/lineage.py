@@ -44,6 +44,9 @@ class Lineage:
                 "that step cleaned up after the run had stopped. Choose an earlier one."
             )
         self.steps = self._up_to_its_turn({it.id: it for it in (*finished, *still_open)}, finished)
+        if b"predates_history" in target.fields and target.id == finished[0].id:
+            # Steps from flowq 0.1 name no parents, but all of them descend from the first.
+            self.steps = {target.id: target}
         self._parents = {id: list(step.parents) for id, step in self.steps.items()}
         for step in self.steps.values():
             collector = step.fields.get(b"collector") or step.fields.get(b"map")
