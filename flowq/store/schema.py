@@ -205,6 +205,7 @@ RECORDS = {
         "in_lane": "true while it holds its lane",
         "attempt": "from 1",
         "announced": "the last attempt whose executor_invoked is in the log",
+        "passed_up": "the last attempt that added an event to its ancestors' logs",
         "trail": "the positions in the log of its attempts' events",
         "worker": "who holds its lease",
         "token": "that lease's token",

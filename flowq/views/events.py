@@ -135,7 +135,8 @@ class WorkflowEvent:
             entry.step,
             entry.attempt,
         )
-        if b"child" in detail and (entry.is_users or entry.type == "map_progress"):
+        # The entry that closes a step has its name, and there `child` is the run that it started.
+        if b"child" in detail and b"name" not in detail:
             event.child_run_id, event.turn_id = unescape(detail[b"child"]), text(detail, b"turn")
         match None if entry.is_users else entry.type:
             case "status":
@@ -159,7 +160,7 @@ class WorkflowEvent:
                 event._data = {name.decode(): text(detail, name) for name in sorted(detail)}
             case "failed" | "executor_failed":
                 if error := Error.of_run(detail):
-                    event._data = event.details = failure(run_id, error)
+                    event._data = event.details = failure(event.child_run_id or run_id, error)
                     event.executor_id = error.executor_id
         return event
 

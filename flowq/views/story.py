@@ -69,7 +69,7 @@ class Story:
             self.deeds.append(Deed(*when, "refuse", None, event.request_id, event.data))
         elif event.type == "executor_failed":
             # The next attempt writes its text again.
-            failed = (None, event.step_id, event.attempt)
+            failed = (event.child_run_id, event.step_id, event.attempt)
             self.utterances = [it for it in self.utterances if it.attempt != failed or it.tool]
 
     def hear(self, event: WorkflowEvent, data: Any) -> None:

@@ -40,7 +40,7 @@ class Timeline:
             self._change_status(event)
         elif event.type == "executor_invoked":
             self._running[event.step_id, event.attempt] = _attempt(event)
-        elif event.type in ("executor_completed", "executor_failed"):
+        elif event.type in ("executor_completed", "executor_failed") and not event.child_run_id:
             row = self._running.pop((event.step_id, event.attempt), None) or _attempt(event)
             row.ended, row.outcome = event.timestamp, event.type.removeprefix("executor_")
             if event.details:

@@ -57,6 +57,8 @@ class Desk(Executor):
         if "hold" in wishes:
             probe.mark(f"held-{session_of(ctx)}")
             await probe.gate(session_of(ctx))
+        if "aloud" in wishes:
+            await ctx.add_event(WorkflowEvent("said", name))
         if "fail" in wishes and ctx.attempt == 1:
             raise ValueError(f"{name} went wrong")
         if "ask" in wishes:
@@ -341,6 +343,17 @@ def test_what_a_child_passes_up_while_another_turn_moves_belongs_to_its_own_turn
     for turn, is_own in [(other, False), (session.turn(), True)]:
         assert (passed_up.id in [event.id for event in turn.events()]) == is_own
         assert (passed_up.id in [event.id for event in turn.result(timeout=30)]) == is_own
+
+
+def test_a_reader_who_had_events_from_a_childs_attempt_is_told_that_it_failed():
+    session = opened(nested)
+    events = list(failed(session.send("a aloud fail")).events())
+    [said, failure] = [event for event in events if event.child_run_id]
+    assert (said.type, failure.type) == ("said", "executor_failed")
+    for field in ("child_run_id", "step_id", "attempt"):
+        assert getattr(failure, field) == getattr(said, field)
+    assert (failure.details.run_id, failure.details.message) == (said.child_run_id, "a went wrong")
+    assert not any(event.child_run_id for event in failed(session.send("b fail")).events())
 
 
 def test_a_dropped_turns_child_is_undone():

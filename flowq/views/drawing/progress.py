@@ -46,7 +46,7 @@ class Path:
 
     def add(self, event: WorkflowEvent) -> None:
         executor_id, marks = event.executor_id, self.progress.marks
-        if not executor_id or not event.step_id:
+        if not executor_id or not event.step_id or event.child_run_id:
             return
         if event.type == "executor_invoked":
             self.progress.edges |= {(source, executor_id) for source in event.source_executor_ids}

@@ -174,6 +174,10 @@ function steps.end_attempt(run, step, problem, closes)
   local detail = closes and history.describe(run, step, EMPTY) or {}
   detail.error = problem
   steps.leave_trail(step, log.add(run, EVENT.executor_failed, step, nil, detail))
+  -- Whoever has read this attempt's events must learn to discard them.
+  if step.passed_up == step.attempt then
+    log.tell_ancestors(run, EVENT.executor_failed, step, nil, { error = problem })
+  end
   step.attempt, step.error = step.attempt + 1, { type = problem.type, message = problem.message }
 end
 

@@ -8,6 +8,9 @@ function ops.emit(event)
   runs.edit(run)
   if step.announced ~= step.attempt then steps.announce(run, steps.get(run, step.n)) end
   log.add(run, event.type, step, event.value)
-  if type(event.type) == 'string' then log.tell_ancestors(run, event.type, step, event.value) end
+  if type(event.type) == 'string' and run.spec.parent then
+    if step.passed_up ~= step.attempt then steps.get(run, step.n).passed_up = step.attempt end
+    log.tell_ancestors(run, event.type, step, event.value)
+  end
   return true
 end
