@@ -80,7 +80,9 @@ def declarations(runner: AgentRunner) -> list[Declaration]:
 
 async def _begin(node: Node, inputs: list[Input], ctx: Context) -> Any:
     await _forget_dropped_turns(node, ctx)
-    heard = {id for revision in node.conversation for id in revision.heard}
+    # A hand-over brings the messages of waiting turns too, which must not be answered twice.
+    revisions = [*node.conversation, *(turn.revision for turn in node.waiting.values())]
+    heard = {id for revision in revisions for id in revision.heard}
     incoming = read_input(inputs, node.id, heard)
     before, prompt = history.current(node.conversation), incoming.prompt
     validations = Validations()
@@ -98,13 +100,15 @@ async def _begin(node: Node, inputs: list[Input], ctx: Context) -> Any:
 
 
 async def _forget_dropped_turns(node: Node, ctx: Context) -> None:
-    """No answer will come for a turn that its session has dropped."""
+    """No answer will come for a turn that its session has dropped. What it heard stays heard."""
     for key, waiting in list(node.waiting.items()):
         if waiting.session_turn_id not in (None, ctx.turn_id):
             with suppress(NotFound):  # A fork has other turns, but may have inherited the request.
                 status = await AsyncRun(ctx.run_id).turn(waiting.session_turn_id).status()
                 if status in (WorkflowRunState.CANCELLED, WorkflowRunState.FAILED):
                     del node.waiting[key]
+                    kept = history.current(node.conversation)
+                    node.conversation.append(history.revise(kept, kept, waiting.revision.heard))
 
 
 async def _go_on(

@@ -132,6 +132,10 @@ async def say_each(text: str, ctx: flowq.WorkflowContext[str]) -> None:
 talkative = (
     WorkflowBuilder(name="talkative", start_executor=say_each).add_edge(say_each, cashier).build()
 )
+triage = own.agent("triage")
+handing_over = (
+    WorkflowBuilder(name="handing over", start_executor=triage).add_edge(triage, cashier).build()
+)
 stylist, b, c, d = agent("stylist", output_type=Outfit), agent("b"), own.agent("c"), agent("d")
 structured = (
     WorkflowBuilder(name="their structured", start_executor=stylist)

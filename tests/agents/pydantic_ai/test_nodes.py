@@ -307,6 +307,19 @@ def test_a_turn_that_waited_for_approval_repeats_nothing_of_the_chat_before_it(s
     assert said == ["one", "two", *meanwhile, "Refund"]
 
 
+@pytest.mark.parametrize("is_dropped", [False, True])
+def test_a_hand_over_does_not_ask_again_for_what_an_earlier_turn_waited_for(server, is_dropped):
+    server.script(Reply("Yours."), Reply(calls=[REFUND]), *[Reply("Hello.")] * 4)
+    session = nodes.handing_over.submit("Refund", keep_open=True)
+    questions(session)
+    if is_dropped:
+        session.turn().cancel()
+    for text in ("Hi", "Bye"):
+        answer(session.send(text, while_paused=True))
+        said = str(heard(server.requests[-1]))
+        assert text in said and "Refund" not in said
+
+
 def test_another_turn_goes_on_while_one_waits_for_approval(server):
     server.script(Reply(calls=[REFUND]), Reply("Hello."), Reply("Done."))
     run = nodes.talkative.submit("Refund Hi")
