@@ -44,7 +44,10 @@ _REFUSALS: dict[str, tuple[type[FlowqError], str]] = {
     "full": (Unavailable, "Redis is at its maxmemory. Raise that, or delete finished runs."),
     "no_request": (NotFound, "it has no request {0!r}. pending_requests() lists those it has."),
     "answered": (Conflict, "request {0!r} already has a different answer, which stands."),
-    "request_expired": (Conflict, "request {0!r} has expired and takes no answer."),
+    "request_expired": (
+        Conflict,
+        "request {0!r} has expired or was withdrawn, and takes no answer.",
+    ),
     "request_id_taken": (
         Conflict,
         "it has already made a request {0!r}, or a wait of that id, and a repeat of that answer "
