@@ -39,3 +39,8 @@ def command(fleet, *arguments, **env):
 
 def client(url, **options):
     return httpx2.Client(base_url=url, timeout=30, trust_env=False, **options)
+
+
+def halted(run):
+    eventually(lambda: run.explain().status != "running")
+    return run

@@ -11,27 +11,13 @@ import pytest
 
 import flowq
 import flowq.ui
-from tests.conftest import short_folder
 from tests.support import probe
-from tests.support.fleet import Fleet, eventually
+from tests.support.fleet import eventually
 from tests.ui import flows, servers
+from tests.ui.servers import halted
 
 JSON = {"Content-Type": "application/json"}
 LOGIN = {"user": "first", "password": "hunter2", "card": "4242424242421234"}
-
-
-@pytest.fixture(scope="module")
-def fleet():
-    with short_folder() as folder, Fleet(folder, [flows.__name__]) as started:
-        started.start_worker(wait=False)
-        yield started
-
-
-@pytest.fixture(scope="module")
-def url(fleet):
-    with servers.mounted(fleet) as address:
-        fleet.wait_until_serving(fleet.workers[0])
-        yield address
 
 
 @pytest.fixture
@@ -50,17 +36,12 @@ def submitted(api, workflow, input, **options):
     return flowq.Run(reply.json()["id"])
 
 
-def halted(run):
-    eventually(lambda: run.explain().status != "running")
-    return run
-
-
 def fields(reply):
     assert reply.status_code == 422, reply.text
     return {".".join(map(str, it["path"])): it["message"] for it in reply.json()["error"]["fields"]}
 
 
-def test_a_run_is_submitted_with_every_digit_and_read_as_the_command_line_prints_it(api, fleet):
+def test_a_run_is_submitted_with_every_digit_and_read_as_the_command_line_prints_it(api, served):
     lines = '[{"product": "a", "price": 0.1000000000000000000001}, {"product": "b", "price": 9.90}]'
     body = f'{{"workflow": "baskets", "input": {{"lines": {lines}, "due": "2030-01-31"}}}}'
     made = api.post("/runs", content=body, headers=JSON)
@@ -70,7 +51,7 @@ def test_a_run_is_submitted_with_every_digit_and_read_as_the_command_line_prints
     assert type(run.input) is flows.Basket
     assert made.headers["Location"] == f"/ops/flowq/api/runs/{run.id}"
     show = [sys.executable, "-m", "flowq", "show", run.id, "--json"]
-    printed = json.loads(subprocess.check_output(show, env=fleet.env))
+    printed = json.loads(subprocess.check_output(show, env=served.env))
     assert api.get(path(run)).json() == printed
     [listed] = api.get("/runs", params={"workflow": "baskets", "limit": 1}).json()
     assert listed == {name: printed[name] for name in listed}
@@ -338,8 +319,8 @@ def test_every_response_has_a_strict_content_security_policy(api, url):
         assert policy.startswith("default-src 'none';") and "unsafe" not in policy
 
 
-def test_the_command_listens_on_loopback_needs_its_token_and_stops_at_ctrl_c(fleet, url):
-    with servers.command(fleet, "ui") as (process, link, output):
+def test_the_command_listens_on_loopback_needs_its_token_and_stops_at_ctrl_c(served, url):
+    with servers.command(served, "ui") as (process, link, output):
         address, _, token = link.partition("/?token=")
         assert urlsplit(link).hostname == "127.0.0.1"
         with servers.client(address) as web:
@@ -358,9 +339,9 @@ def test_the_command_listens_on_loopback_needs_its_token_and_stops_at_ctrl_c(fle
         assert output().count(token) == 1 and "Traceback" not in output()
 
 
-def test_read_only_refuses_every_change_and_a_given_token_is_not_printed(fleet, url):
+def test_read_only_refuses_every_change_and_a_given_token_is_not_printed(served, url):
     token = "a token of my own choosing"
-    with servers.command(fleet, "ui", "--read-only", FLOWQ_UI_TOKEN=token) as (_, link, output):
+    with servers.command(served, "ui", "--read-only", FLOWQ_UI_TOKEN=token) as (_, link, output):
         run = halted(flows.asking.submit("?"))
         with servers.client(link, headers={"Authorization": f"Bearer {token}"}) as web:
             assert web.post(f"/api{path(run, 'cancel')}").status_code == 403

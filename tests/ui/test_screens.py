@@ -9,30 +9,13 @@ from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect
 
 import flowq
-from tests.conftest import short_folder
 from tests.support import probe
 from tests.support.browser import chromium
-from tests.support.fleet import Fleet, RedisServer, eventually
 from tests.ui import flows, servers
 from tests.ui.flows import MARKUP
+from tests.ui.servers import halted
 
 expect.set_options(timeout=30_000)
-
-
-@pytest.fixture(scope="module")
-def fleet():
-    with short_folder() as folder:
-        server = RedisServer(folder, "--appendonly", "yes", "--appendfsync", "no")
-        with Fleet(folder, [flows.__name__], server=server) as started:
-            started.start_worker(wait=False)
-            yield started
-
-
-@pytest.fixture(scope="module")
-def url(fleet):
-    with servers.mounted(fleet) as address:
-        fleet.wait_until_serving(fleet.workers[0])
-        yield address
 
 
 @pytest.fixture(scope="module")
@@ -73,11 +56,6 @@ def page(tab, url):
 
 def sign_in(page, url, user):
     page.context.add_cookies([{"name": "user", "value": user, "url": f"{url}/"}])
-
-
-def halted(run):
-    eventually(lambda: run.explain().status != "running")
-    return run
 
 
 def show(page, run):
@@ -403,9 +381,9 @@ def test_every_screen_passes_axe(page, scheme, width):
         check_access(page)
 
 
-def test_the_commands_link_signs_in_and_a_lost_connection_shows(page, fleet):
+def test_the_commands_link_signs_in_and_a_lost_connection_shows(page, served):
     page.refused += [401, "net::ERR_"]
-    with servers.command(fleet, "ui") as (_, link, _):
+    with servers.command(served, "ui") as (_, link, _):
         address, _, token = link.partition("?token=")
         page.goto(f"{address}inbox")
         page.get_by_label("Token").fill(token)
@@ -415,14 +393,14 @@ def test_the_commands_link_signs_in_and_a_lost_connection_shows(page, fleet):
     expect(page.locator("#trouble")).to_contain_text("The connection is lost")
 
 
-def test_a_redis_that_is_away_gets_a_plain_message_and_the_page_recovers(page, fleet):
+def test_a_redis_that_is_away_gets_a_plain_message_and_the_page_recovers(page, served):
     page.refused.append(503)
     page.goto("workflows")
-    fleet.redis.kill()
+    served.redis.kill()
     expect(page.locator("#trouble")).to_contain_text("Redis")
     assert page.request.get("api/runs").status == 503
     page.goto("runs")
     expect(page.get_by_role("heading", level=1)).to_have_text("Redis is away")
-    fleet.redis.start()
+    served.redis.start()
     expect(page.get_by_role("heading", level=1)).to_have_text("Runs")
     expect(page.locator("#trouble")).to_be_hidden()
