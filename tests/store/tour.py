@@ -56,6 +56,8 @@ def _diamond(call):
     assert call("entries", run="diamond", positions=[2]) == entries[1:2]
     assert len(call("list", statuses=["completed"], kinds=[False], most=5)[b"found"]) == 1
     assert call("census", workflows=["flow"])[b"statuses"][b"flow"][b"completed"] == 1
+    assert sum(call("activity", workflows=["flow"], period=600_000, periods=2)[b"flow"]) == 1
+    assert b"unused" not in call("limits", buckets=["unused", "api"])
 
 
 def _map(call):
