@@ -23,21 +23,22 @@ async def commit(
     sends, routings = _route(runtime, outbox)
     reports = bool(routings) and is_observed()
 
-    def effects(changes: dict[str, Item]) -> list[Effect]:
+    def effects(changes: dict[str, Item], read: dict[str, bytes]) -> list[Effect]:
         first: list[Effect] = [{"kind": "write", "key": k, "value": v} for k, v in changes.items()]
         if attributes is not None:
             first.append({"kind": "attributes", "value": attributes})
-        return [*first, *outbox.before, outbox.done(changes, attributes), *sends, *outbox.after]
+        done = outbox.done(changes, read, attributes)
+        return [*first, *outbox.before, done, *sends, *outbox.after]
 
     async def send(changes: dict[str, Item], read: dict[str, bytes]) -> dict[str, list[str]]:
         return await steps.commit(
-            ticket, effects(changes), size=outbox.size, read=read, reports=reports
+            ticket, effects(changes, read), size=outbox.size, read=read, reports=reports
         )
 
     fired: dict[str, list[str]] = {}
     if state:
         fired = await state.commit(send)
-    elif not (runtime.delegate_commit and _delegate(runtime, outbox, effects({}), routings)):
+    elif not (runtime.delegate_commit and _delegate(runtime, outbox, effects({}, {}), routings)):
         fired = await send({}, {})
     for routing in routings if reports else ():
         routing.report(fired)

@@ -1,7 +1,7 @@
 """Holds back what a handler sends, yields and asks, until its step commits."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from types import CoroutineType
 from typing import Any
 
@@ -203,8 +203,13 @@ class Outbox:
                 "result per item. For None, call ctx.send_message(None)."
             )
 
-    def done(self, changes: dict[str, Item], attributes: Item | None) -> Effect:
-        """The effect that completes the step, with what history and an undo are to keep."""
+    def done(
+        self, changes: dict[str, Item], read: Collection[str], attributes: Item | None
+    ) -> Effect:
+        """The effect that completes the step, with what history and an undo are to keep.
+
+        `read` has the keys among `changes` whose earlier value the step has seen.
+        """
         keeps, done = self.ticket.keeps_history, dict[str, Any](kind="done")
         if self._sent and (keeps is not False or self.node.undo):
             done["sent"] = _for_history(self._sent, whole=bool(keeps or self.node.undo))
@@ -212,6 +217,8 @@ class Outbox:
             done["produced"] = parcel(self._produced)
         if changes:
             done["changes"] = _for_history([*changes.values()], whole=bool(keeps), notes=[*changes])
+            if read:
+                done["changes"]["read"] = [*read]
         if attributes is not None:
             done["attributes"] = attributes if keeps else _glimpse(attributes)
         return done

@@ -152,3 +152,35 @@ def test_a_fork_is_refused_on_code_where_the_past_no_longer_fits(fleet):
     refused(Conflict, "no longer fits.*'one' is gone", run, "one")
     refused(Conflict, "'two' now takes int. Pass message=", run, "two")
     assert outputs(run.fork("two", message=3)) == [3]
+
+
+@executor
+async def spread(count: int, ctx: WorkflowContext[list[int]]) -> None:
+    await ctx.send_message([*range(count)])
+
+
+@executor
+async def tally(n: int, ctx: WorkflowContext[int]) -> None:
+    ctx.update_state("count", lambda count: count + 1, default=0)
+    await ctx.send_message(n)
+
+
+@executor
+async def read_tally(_: list[int], ctx: WorkflowContext) -> int:
+    return ctx.get_state("count")
+
+
+tallied = (
+    WorkflowBuilder(name="tallied", start_executor=spread)
+    .add_map_edges(spread, tally, read_tally)
+    .build()
+)
+
+
+def test_no_fork_counts_a_write_to_shared_state_twice(workers):
+    run = halted(tallied, 3)
+    first, _, last = sorted(
+        (step for step in run.steps() if step.role == "item"), key=lambda it: it.changes["count"]
+    )
+    refused(Conflict, "'count', so that would count twice. Fork from step 1", run, first.id)
+    assert outputs(run.fork(1)) == outputs(run.fork(last.id)) == [3]

@@ -46,7 +46,7 @@ def ask(command, **arguments):
     return reply["w0@test"]
 
 
-@app.task(name="add")
+@app.task(name="add_up")
 def add(*numbers):
     return sum(n if isinstance(n, int) else sum(n) for n in numbers)
 
@@ -176,7 +176,7 @@ def test_inspect_sees_steps_and_tasks():
     eventually(lambda: sorted(t["name"] for t in ask("active")) == ["flowq.execute", "held_task"])
     step = next(each for each in ask("active") if each["name"] == "flowq.execute")
     assert (step["args"], run.id in step["id"]) == ("('held', 'hold')", True)
-    assert {"flowq.execute", "flowq.dispatch", "add"} <= set(ask("registered"))
+    assert {"flowq.execute", "flowq.dispatch", "add_up"} <= set(ask("registered"))
     probe.open_gate("seen step"), probe.open_gate("seen task")
     run.result(30), task.get(30)
     assert {"flowq.execute", "flowq.dispatch", "held_task"} <= set(ask("stats")["total"])
@@ -280,13 +280,13 @@ CORRUPT = [
     "[" * 100_000,
     envelope({}),
     envelope(None),
-    envelope({"task": "add"}),
-    envelope({"task": ["add"], "id": "a"}),
+    envelope({"task": "add_up"}),
+    envelope({"task": ["add_up"], "id": "a"}),
     envelope({"task": "no such task", "id": "b"}),
-    envelope({"task": "add", "id": "c"}, body="bm90IEpTT04="),
-    envelope({"task": "add", "id": "d"}, body="Nw=="),
-    envelope({"task": "add", "id": "e"}, content_type="application/x-python-serialize"),
-    envelope({"task": "add", "id": "f", "eta": "soon"}),
+    envelope({"task": "add_up", "id": "c"}, body="bm90IEpTT04="),
+    envelope({"task": "add_up", "id": "d"}, body="Nw=="),
+    envelope({"task": "add_up", "id": "e"}, content_type="application/x-python-serialize"),
+    envelope({"task": "add_up", "id": "f", "eta": "soon"}),
 ]
 
 

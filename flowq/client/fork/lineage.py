@@ -1,7 +1,7 @@
 """Which of a run's steps a fork inherits, and which it runs."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from flowq.errors import Conflict
 from flowq.store.records import Snapshot
@@ -27,6 +27,16 @@ def _closure(start: Iterable[int], neighbours: Mapping[int, Sequence[int]]) -> s
 def gathers(step: StepRecord) -> bool:
     """Whether it is the round of a join, or a collector, that is still waiting to be filled."""
     return step.fields.get(b"place") in (b"join", b"map")
+
+
+def _writes(step: StepRecord) -> Iterator[tuple[str, bool]]:
+    """Each part of the run's state that a step has changed, and whether it read that first."""
+    for changes in step.parts.get(b"changes") or ():
+        read = set(changes.fields.get(b"read", ()))
+        for key in changes.fields.get(b"notes", ()):
+            yield f"the shared state {key.decode()!r}", key in read
+    if step.parts.get(b"attributes"):
+        yield f"the attributes of {step.executor_id!r}", True
 
 
 class Lineage:
@@ -68,6 +78,7 @@ class Lineage:
         self._check_not_live()
         self._check_not_undone(finished, still_open)
         self._check_not_undoing()
+        self._check_no_write_counts_twice()
 
     def refusal(self, why: str) -> Conflict:
         return refusal(self.original, self.target, why)
@@ -105,20 +116,37 @@ class Lineage:
                 "inherit. Wait for it to end, and if an undo has failed, resume() it first."
             )
 
+    def _check_no_write_counts_twice(self) -> None:
+        """What an inherited step wrote must not rest on a write of a step that runs again."""
+        repeated: dict[str, StepRecord] = {}
+        for step in self.steps.values():
+            for what, has_read in _writes(step):
+                if step.id in self.again:
+                    repeated[what] = step
+                elif (writer := repeated.pop(what, None)) and has_read:
+                    raise self.refusal(
+                        f"it would inherit step {step.id} ({step.executor_id!r}), which built on "
+                        f"what step {writer.id} did to {what}, so that would count twice. "
+                        + self._advice([step])
+                    )
+
+    def _advice(self, wanted: Iterable[StepRecord]) -> str:
+        """Names the latest step from which a fork would run those as well."""
+        common = _closure([self.target.id], self._parents)
+        for step in wanted:
+            common &= _closure([step.id], self._parents)
+        latest = [step for step in self.steps.values() if step.id in common][-1:]
+        advice = "".join(f"Fork from step {it.id} ({it.executor_id!r}) instead." for it in latest)
+        return advice or "Submit a new run instead."
+
     def _check_not_undone(
         self, finished: Sequence[StepRecord], still_open: Sequence[StepRecord]
     ) -> None:
         undos = [step for step in (*finished, *still_open) if step.role == "undo"]
         undone = {parent for step in undos for parent in step.parents}
         lost = [step for step in self.inherited if step.id in undone]
-        if not lost:
-            return
-        common = _closure([self.target.id], self._parents)
-        for step in lost:
-            common &= _closure([step.id], self._parents)
-        latest = [step for step in self.steps.values() if step.id in common][-1:]
-        advice = "".join(f"Fork from step {it.id} ({it.executor_id!r}) instead." for it in latest)
-        raise self.refusal(
-            f"it would inherit step {lost[0].id} ({lost[0].executor_id!r}), which has been undone. "
-            + (advice or "Submit a new run instead.")
-        )
+        if lost:
+            raise self.refusal(
+                f"it would inherit step {lost[0].id} ({lost[0].executor_id!r}), which has been "
+                f"undone. {self._advice(lost)}"
+            )
