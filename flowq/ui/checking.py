@@ -182,4 +182,38 @@ def masked_paths(data: Any, root: Schema) -> set[Path]:
 def _inside(schema: Schema, key: str | int) -> Any:
     if isinstance(key, int):
         return [*schema.get("prefixItems", [])[key : key + 1], schema.get("items")][0]
-    return schema.get("properties", {}).get(key, schema.get("additionalProperties"))
+    properties = schema.get("properties", {})
+    return properties.get(_property_for(key, [schema]), schema.get("additionalProperties"))
+
+
+def _property_for(key: str, members: Sequence[Schema]) -> str:
+    properties = [it for member in members for it in member.get("properties", {}).items()]
+    if any(name == key for name, _ in properties):
+        return key
+    return next((name for name, it in properties if key in _other_names(it)), key)
+
+
+def _other_names(schema: Any) -> Sequence[str]:
+    return schema.get("x-names", ()) if isinstance(schema, dict) else ()
+
+
+def with_aliases(data: Any, root: Schema) -> Any:
+    """A stored record shows its fields by name, but its class reads them by alias."""
+
+    def renamed(part: Any, schemas: list[Any]) -> Any:
+        members = [it for schema in schemas for it in alternatives_of(schema, root)]
+
+        def inside(key: str | int) -> Any:
+            return renamed(part[key], [it for member in members if (it := _inside(member, key))])
+
+        if members and isinstance(part, list):
+            return [*map(inside, range(len(part)))]
+        if not (members and isinstance(part, dict)):
+            return part
+        made: dict[str, Any] = {}
+        for key in part:
+            alias = _property_for(key, members)
+            made[key if alias in part or alias in made else alias] = inside(key)
+        return made
+
+    return renamed(data, [root])

@@ -5,7 +5,7 @@ from datetime import date
 from decimal import Decimal
 from typing import Literal
 
-from pydantic import BaseModel, Field, SecretStr, field_serializer, field_validator
+from pydantic import AliasChoices, BaseModel, Field, SecretStr, field_serializer, field_validator
 
 from flowq import (
     Executor,
@@ -79,6 +79,26 @@ class Asker(Executor):
 
 asking = alone("asking", Asker("asker"))
 nested = alone("nested", WorkflowExecutor(asking, "inner"))
+
+
+class Payee(BaseModel):
+    name: str = Field(alias="fullName")
+    iban: SecretStr | None = Field(None, validation_alias=AliasChoices("account", "bankAccount"))
+
+
+class Claim(BaseModel):
+    amount: int
+    currency: str = Field("USD", alias="currencyCode")
+    payees: list[Payee] = Field([], alias="paidTo")
+
+
+@executor
+async def refund(claim: Claim) -> str:
+    paid = [(it.name, it.iban and it.iban.get_secret_value()[::-1]) for it in claim.payees]
+    return f"{claim.amount} {claim.currency} {paid}"
+
+
+claims = alone("claims", refund)
 
 
 class Courier(Executor):

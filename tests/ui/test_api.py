@@ -122,6 +122,30 @@ def test_secrets_are_masked_everywhere_and_keep_their_values_in_a_fork(api, url)
     assert shown == {"user": "first", "password": "**********", "card": "****1234"}
 
 
+def test_a_fork_keeps_and_edits_fields_that_have_aliases(api, url):
+    payee = {"fullName": "Ann", "account": "hunter2"}
+    run = halted(flows.claims.submit(flows.Claim(amount=1, currencyCode="EUR", paidTo=[payee])))
+    assert 'data-name="currencyCode"' in api.get(url + path(run), params={"step": 1}).text
+
+    def forked(message):
+        reply = api.post(path(run, "fork"), json={"step": 1, "message": message})
+        return flowq.Run(reply.json()["id"]).result(30).get_outputs()
+
+    shown = api.get(path(run, "steps", 1)).json()["input"]
+    assert forked(shown | {"amount": 2}) == ["2 EUR [('Ann', '2retnuh')]"]
+    shown["payees"][0]["name"] = "Bob"
+    assert forked(shown | {"currency": "CHF"}) == ["1 CHF [('Bob', '2retnuh')]"]
+    by_alias = {"amount": 3, "paidTo": [{"fullName": "Cy", "account": "**********"}]}
+    assert forked(by_alias) == ["3 USD [('Cy', '2retnuh')]"]
+
+
+@pytest.mark.parametrize("key", ["account", "bankAccount", "iban"])
+def test_a_secret_is_masked_under_each_of_its_names(api, key):
+    claim = {"amount": 1, "paidTo": [{"fullName": "Ann", key: "hunter2"}]}
+    run = halted(submitted(api, "claims", claim))
+    assert api.get(path(run, "steps", 1)).json()["input"]["paidTo"][0][key] == "**********"
+
+
 def test_history_has_who_submitted_cancelled_resumed_answered_and_forked(api):
     run = halted(submitted(api, "asking", "Who?"))
     for user, action in (("a", "cancel"), ("b", "resume"), ("c", "requests/the%2Fverdict/answer")):

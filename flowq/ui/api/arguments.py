@@ -10,7 +10,7 @@ from flowq.errors import InvalidInput
 from flowq.store import Store
 from flowq.store.keys import unescape
 from flowq.store.records import Snapshot, text
-from flowq.ui.checking import Misfit, Schema, check, masked_paths
+from flowq.ui.checking import Misfit, Schema, check, masked_paths, with_aliases
 from flowq.values.json import from_json
 from flowq.values.json.stored import Edit, Path, store_json
 from flowq.values.types import is_loaded, load_type
@@ -55,11 +55,13 @@ def wanted_by(step: StepRecord, workflow: Registration) -> Wanted:
     return workflow.signals.get(signal or "", Wanted(None, "JSON", {}))
 
 
-def edit_of(step: StepRecord, data: Any) -> Edit | None:
+def edit_of(step: StepRecord, data: Any, schema: Schema) -> Edit | None:
     """None where history does not have all of the step's input."""
     stored = replace(step, decode=bytes).input
     payloads = stored if isinstance(stored, list) else [stored]
-    return Edit(stored, data) if all(type(each) is bytes for each in payloads) else None
+    if any(type(each) is not bytes for each in payloads):
+        return None
+    return Edit(stored, data, lambda outline: with_aliases(outline, schema))
 
 
 async def refusal_of(store: Store, run: Snapshot, request_id: str, ref: bytes) -> str | None:

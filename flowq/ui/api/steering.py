@@ -22,7 +22,7 @@ from flowq.ui.addresses import Name, address
 from flowq.ui.api.arguments import edit_of, payload_for, refusal_of, signal_payload, wanted_by
 from flowq.ui.api.routing import api_router, as_allowed
 from flowq.ui.api.runs import step_named
-from flowq.ui.checking import Misfit, check
+from flowq.ui.checking import Misfit, check, with_aliases
 from flowq.ui.errors import describe_error
 from flowq.ui.questions import tool_call_in
 from flowq.ui.rendering import json_response
@@ -205,9 +205,10 @@ async def fork(gate: Gate, run_id: Name, how: Fork) -> Response:
     if "message" in how.model_fields_set:
         workflow = await newest_for(gate.store, run.snapshot)
         wanted = wanted_by(step, workflow or await served(gate.store, run.workflow))
-        edit = edit_of(step, how.message)
+        data = with_aliases(how.message, wanted.schema)
+        edit = edit_of(step, data, wanted.schema)
         if not (edit and edit.kept.get(()) is not None):
-            message = Encoded(payload_for(how.message, "message", wanted, edit))
+            message = Encoded(payload_for(data, "message", wanted, edit))
     made = await AsyncRun(run.id).fork(step.id, message=message, run_id=how.run_id, by=person.name)
     return await _created(gate, made.id)
 

@@ -8,6 +8,7 @@ from fastapi.concurrency import run_in_threadpool
 from flowq.errors import NotFound
 from flowq.ui.access import Gate
 from flowq.ui.api.arguments import wanted_by
+from flowq.ui.checking import with_aliases
 from flowq.ui.forms import Field, form_of
 from flowq.views.display import displayed
 from flowq.views.glimpse import Glimpse, glimpse, outlined
@@ -61,5 +62,6 @@ async def panel_of(gate: Gate, run: RunSummary, step_id: int) -> Panel:
         workflow = await newest_for(gate.store, run.snapshot)
         if workflow and not isinstance(step.input, NotKept):
             schema = wanted_by(step, workflow).schema
-            panel.fork_form = form_of(schema, "message", "Input", displayed(step.input))
+            shown = with_aliases(displayed(step.input), schema)
+            panel.fork_form = form_of(schema, "message", "Input", shown)
     return panel

@@ -106,20 +106,28 @@ def schema_of(adapter: Any, definitions: str) -> Schema:
     return schema
 
 
-def _with_guards(schema: Schema, cls: type, attribute: str) -> Schema:
-    """Marks as `x-masked` the fields that only the class's own serializers may show."""
+def _with_marks(schema: Schema, cls: type, attribute: str) -> Schema:
+    """Tells a reader that lacks the class two things about a field.
+
+    `x-masked` is on one that only the class's own serializers may show, and `x-names` has the
+    other names of one with an alias.
+    """
     declared = getattr(cls, attribute, {})
     guarded = guarded_fields(cls, tuple(declared))
-    if guarded and "properties" not in schema:
-        return schema | {"x-masked": True}
-    shown = {
-        key
-        for name, field in declared.items()
-        if name not in guarded
-        for key in (name, str(field.validation_alias))
-    }
-    for key in schema["properties"].keys() - shown if guarded else ():
-        schema["properties"][key]["x-masked"] = True
+    if "properties" not in schema:
+        return schema | {"x-masked": True} if guarded else schema
+    properties, shown = schema["properties"], set()
+    for name, field in declared.items():
+        aliases = getattr(field.validation_alias, "choices", [field.validation_alias])
+        names = [it for it in (*aliases, name, field.serialization_alias) if isinstance(it, str)]
+        key = next((it for it in names if it in properties), None)
+        if key and (others := sorted({*names} - {key})):
+            properties[key]["x-names"] = others
+        if name not in guarded:
+            shown.add(key)
+    for key in properties.keys() - shown if guarded else ():
+        properties[key]["x-masked"] = True
+        properties[key].pop("default", None)
     return schema
 
 
@@ -148,11 +156,11 @@ def _generator() -> type:
             return super().json_or_python_schema(schema) | mark
 
         def model_schema(self, schema: Any) -> Schema:
-            return _with_guards(super().model_schema(schema), schema["cls"], "model_fields")
+            return _with_marks(super().model_schema(schema), schema["cls"], "model_fields")
 
         def dataclass_schema(self, schema: Any) -> Schema:
             described = super().dataclass_schema(schema)
-            return _with_guards(described, schema["cls"], "__pydantic_fields__")
+            return _with_marks(described, schema["cls"], "__pydantic_fields__")
 
         def default_schema(self, schema: Any) -> Schema:
             if is_secret(schema["schema"]):

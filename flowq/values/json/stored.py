@@ -5,7 +5,7 @@ secret has its mask beside it, and `[KEPT, *path]` stands for a part of one of t
 """
 
 import json
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import msgpack
@@ -37,32 +37,36 @@ class Kept(NamedTuple):
 class Edit:
     """What a person made of a value whose outline they saw. What they left alone keeps its value.
 
-    The value is one payload, or for a join's message a list of them.
+    The value is one payload, or for a join's message a list of them. `rename` gives an outline the
+    keys that the data has for the same fields, and keeps their order.
     """
 
-    def __init__(self, original: bytes | list[bytes], data: Any) -> None:
+    def __init__(
+        self, original: bytes | list[bytes], data: Any, rename: Callable[[Any], Any] = lambda it: it
+    ) -> None:
         payloads = original if isinstance(original, list) else [original]
-        shown = [to_json(decode(each, outline=True)) for each in payloads]
+        held = [to_json(decode(each, outline=True)) for each in payloads]
         self.originals = [*map(_without_type, payloads)]
         self.kept: dict[Path, Path] = {}
         """Where each unchanged part is in the data, and where it was in the originals."""
         if isinstance(original, list):
-            self._compare(data, shown, (), ())
+            self._compare(data, rename(held), held, (), ())
         else:
-            self._compare(data, shown[0], (), (0,))
+            self._compare(data, rename(held[0]), held[0], (), (0,))
 
-    def _compare(self, data: Any, shown: Any, at: Path, was_at: Path) -> None:
+    def _compare(self, data: Any, shown: Any, held: Any, at: Path, was_at: Path) -> None:
         if _spelling(data) == _spelling(shown):
             self.kept[at] = was_at
         elif isinstance(data, dict) and isinstance(shown, dict):
-            for key in data.keys() & shown.keys():
-                self._compare(data[key], shown[key], (*at, key), (*was_at, key))
+            for key, name in zip(shown, held, strict=True):
+                if key in data:
+                    self._compare(data[key], shown[key], held[name], (*at, key), (*was_at, name))
         elif isinstance(data, list) and isinstance(shown, list):
             spellings = [*map(_spelling, shown)]
             for index, item in enumerate(data):
                 # Once items have come or gone, a position no longer tells whose secret is meant.
                 if len(data) == len(shown):
-                    self._compare(item, shown[index], (*at, index), (*was_at, index))
+                    self._compare(item, shown[index], held[index], (*at, index), (*was_at, index))
                 elif spellings.count(spelling := _spelling(item)) == 1:
                     self.kept[*at, index] = (*was_at, spellings.index(spelling))
 
