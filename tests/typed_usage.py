@@ -138,6 +138,37 @@ async def awaiting(workflow: flowq.Workflow) -> None:
         assert_type(failure.executor_id, str | None)
 
 
+class Ship(flowq.Executor):
+    @flowq.handler
+    async def book(self, order: Order, ctx: flowq.WorkflowContext) -> None:
+        assert_type(await ctx.wait_for_signal("delivered", bool, timeout=60, default=False), str)
+        ctx.set_state("notes", flowq.GrowingList(["booked"]))
+        ctx.tag("tenant", order.tenant)
+
+    @flowq.signal_handler("abandon")
+    async def abandon(self, reason: str, ctx: flowq.WorkflowContext) -> None:
+        ctx.cancel(reason)
+
+
+def steering(workflow: flowq.Workflow) -> None:
+    flowq.TaskExecutor(flowq.app.signature("mail"), id="mail")
+    run = workflow.submit(Order("a", 1), priority=3, tenant="a", key="a", overlap="skip")
+    workflow.submit(Order("a", 1), overlap="drop")  # type: ignore[arg-type]
+    run.signal("delivered", True)
+    step: flowq.StepRecord = run.steps()[0]
+    if not isinstance(step.input, flowq.NotKept):
+        assert_type(run.fork(step.id, message=step.input), flowq.Run)
+    assert_type(run.usage(), flowq.RunUsage)
+    assert_type(run.usage().total, flowq.Tokens)
+    print(flowq.requests(workflow, limit=10).next)
+    try:
+        run.result()
+    except (flowq.TooManyFailures, flowq.DeadlineExceeded, flowq.UndoFailed):
+        run.resume()
+    except (flowq.NotReplicated, flowq.RunDamaged, flowq.LogRewound):
+        run.delete()
+
+
 def set_up(workflow: flowq.Workflow) -> None:
     flowq.configure(prefix="shop", lease_seconds=30)
     flowq.configure_telemetry(service_name="shop")

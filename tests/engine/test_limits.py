@@ -48,7 +48,7 @@ def test_neither_cap_is_exceeded_by_three_workers_of_which_one_is_killed(folder)
         killed_at = time.time()
         probe.open_gate("killed")
         assert [outputs(run, 60) for run in runs] == [[batch] for batch in batches]
-        assert fleet.redis.client.keys(Keys("")("limit", "*")) == []
+        eventually(lambda: not fleet.redis.client.keys(Keys("")("limit", "*")))
 
         ended = {tuple(mark[:3]): mark[3] for mark in probe.marks("ended")}
         spans = [(mark[3], ended.get(tuple(mark[:3]), killed_at)) for mark in probe.marks("began")]

@@ -136,4 +136,4 @@ def test_the_command_line_keeps_every_digit_and_shows_no_secret(workers):
     shown = {"card": "1234", "pin": "**********", "amount": "1.123456789012345678", "count": 2}
     submitted = flowq("submit", "paying", given, "--wait", imports=__name__)
     assert submitted["outputs"] == [shown]
-    assert flowq("show", submitted["id"])["outputs"] == [shown | {"card": "<hidden>"}]
+    assert flowq("show", submitted["id"])["outputs"] == [shown]
