@@ -100,3 +100,16 @@ def test_a_secret_follows_its_own_item_when_another_is_removed():
 def test_a_schema_marks_the_fields_that_their_class_masks():
     properties = json_schema(Login)["properties"]
     assert [name for name, each in properties.items() if each.get("x-masked")] == ["card"]
+
+
+class Transfer(BaseModel):
+    amount: Decimal
+    password: SecretStr
+
+
+@pytest.mark.parametrize("amount", ["9.10", "0.1000000000000000000001"])
+def test_an_edited_number_keeps_its_digits_beside_a_kept_secret(amount):
+    original = encode(Transfer(amount=1, password="hunter2"))
+    data = parse_json(f'{{"amount": {amount}, "password": "**********"}}')
+    made = decode(edited(original, Transfer, data))
+    assert (str(made.amount), made.password.get_secret_value()) == (amount, "hunter2")

@@ -18,16 +18,16 @@ Node = Mapping[str, Any]
 _VALIDATOR: Node = {"type": "validator"}
 
 
-class NotJson(Exception):
-    """The data holds a Python value that JSON has no form for."""
-
-
-def for_pydantic(data: Any, schema: Node, path: str) -> Any:
+def for_pydantic(data: Any, schema: Node, path: str) -> tuple[Any, bool]:
+    """The respelled data, and whether JSON has a form for every part of it."""
+    is_json = True
     definitions = {each["ref"]: each for each in schema.get("definitions", ())}
 
     def respell(data: Any, schemas: list[Node], path: str) -> Any:
+        nonlocal is_json
         if type(data) not in JSON_TYPES or (type(data) is dict and set(map(type, data)) - {str}):
-            raise NotJson
+            is_json = False
+            return plain(data, path)
         if not isinstance(data, float | list | dict):
             return data
         nodes = [node for each in schemas for node in _candidates(each, definitions, data)]
@@ -39,7 +39,8 @@ def for_pydantic(data: Any, schema: Node, path: str) -> Any:
         }
         return inside if isinstance(data, dict) else list(inside.values())
 
-    return respell(data, [schema], path)
+    respelled = respell(data, [schema], path)
+    return respelled, is_json
 
 
 def _number(number: float, takers: set[str], path: str) -> Any:

@@ -12,9 +12,8 @@ from flowq.errors import InvalidInput
 from flowq.values.codec.format import HIDDEN
 from flowq.values.codec.serializers import guarded_fields
 from flowq.values.hints import is_model
-from flowq.values.json.exactness import NotJson, for_pydantic
+from flowq.values.json.exactness import for_pydantic
 from flowq.values.json.forms import Schema, lineage
-from flowq.values.json.parsing import plain
 
 
 def is_record(cls: type) -> bool:
@@ -46,12 +45,9 @@ def adapter_for(member: Any) -> Any:
 def read(data: Any, adapter: Any, path: str) -> Any:
     from pydantic import ValidationError
 
+    data, is_json = for_pydantic(data, adapter.core_schema, path)
     try:
-        try:
-            text = json.dumps(for_pydantic(data, adapter.core_schema, path))
-        except NotJson:
-            return adapter.validate_python(plain(data, path))
-        return adapter.validate_json(text)
+        return adapter.validate_json(json.dumps(data)) if is_json else adapter.validate_python(data)
     except ValidationError as error:
         # Raised outside this block, as pydantic's own error quotes the input, secrets and all.
         problems = " ".join(_problem(path, each) for each in error.errors())
