@@ -102,8 +102,8 @@ def _print(found: RunReport, in_full: bool) -> None:
         )
     if found.actions:
         heading("Who did what")
-        for action in found.actions if in_full else found.actions[-_MOST_LISTED:]:
-            say(f"{clock(action.timestamp)}  {action_text(action.data)}")
+        for when, action in found.actions if in_full else found.actions[-_MOST_LISTED:]:
+            say(f"{clock(when)}  {action_text(action)}")
     if found.outputs:
         earlier = f" (--all has {found.earlier_outputs:,} before these)"
         heading("Outputs" + (earlier if found.earlier_outputs else ""))

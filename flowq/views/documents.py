@@ -89,7 +89,7 @@ def report_document(report: RunReport) -> Document:
         ],
         "outputs": outputs("output"),
         "intermediate_outputs": outputs("intermediate"),
-        "actions": [{"time": iso(each.timestamp), **each.data} for each in report.actions],
+        "actions": [{"time": iso(time), **action} for time, action in report.actions],
         "forks": [*map(run_document, report.forks)],
         "usage": {model: tokens.counts for model, tokens in report.usage.items()},
     }

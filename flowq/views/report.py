@@ -29,10 +29,17 @@ class RunReport:
     """If so, a map's row may count too few items."""
     outputs: list[WorkflowEvent]
     earlier_outputs: int
-    actions: list[WorkflowEvent]
-    """Who did what to it."""
+    actions: list[tuple[float, dict[str, str]]]
+    """When each thing was done to it, and who did what."""
     forks: list[RunSummary]
     usage: RunUsage
+
+
+def _action_in(event: WorkflowEvent) -> dict[str, str] | None:
+    if event.type == "signal":
+        by = {"by": event.data["by"]} if event.data.get("by") else {}
+        return {"action": "signal", **by, "subject": event.data["name"]}
+    return event.data if event.type == "action" else None
 
 
 async def report_on(store: Store, snapshot: Snapshot, *, in_full: bool = False) -> RunReport:
@@ -42,8 +49,8 @@ async def report_on(store: Store, snapshot: Snapshot, *, in_full: bool = False) 
     unread = 0 if in_full else max(0, snapshot.events - _LAST_EVENTS)
     async for event in history(store, run_id, range(unread, snapshot.events), with_data=False):
         timeline.add(event)
-        if event.type == "action" and not event.is_users:
-            actions.append(event)
+        if not event.is_users and (action := _action_in(event)):
+            actions.append((event.timestamp, action))
     rows = timeline.rows()
     shown = rows if in_full else rows[-_LAST_ROWS:]
     wanted = range(snapshot.outputs)[0 if in_full else -_LAST_OUTPUTS :]

@@ -106,6 +106,8 @@ def test_a_signal_that_comes_early_keeps_its_digits_and_counts_once(api):
     probe.open_gate("early")
     assert run.result(30).get_outputs() == ["tea for 1.10"]
     assert [event.data["by"] for event in run.events() if event.type == "signal"] == ["ops"]
+    [_, deed] = api.get(path(run)).json()["actions"]
+    assert (deed["by"], deed["action"], deed["subject"]) == ("ops", "signal", "paid")
 
 
 def test_secrets_are_masked_everywhere_and_keep_their_values_in_a_fork(api, url):
