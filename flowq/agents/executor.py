@@ -11,6 +11,7 @@ from flowq.agents.conversation import Input, as_heard_by, extended, messages_in
 from flowq.agents.errors import TRANSIENT
 from flowq.agents.messages import AgentExecutorResponse
 from flowq.agents.step import Step
+from flowq.agents.turns import was_dropped
 from flowq.engine.context import WorkflowContext
 from flowq.errors import InvalidWorkflow
 from flowq.graph.executors import Executor, ExecutorOptions, StandsForExecutor
@@ -50,6 +51,8 @@ class AgentExecutor(Executor):
     ) -> None:
         self.agent: Any = agent
         self.conversation: list[Any] = GrowingList()
+        self.latest_turn: tuple[str | None, int] = None, 0
+        """A session's turn, and how long the conversation was before it."""
         if not isinstance(agent, Agent):
             self.agent = _runner_of(agent, deps, usage_limits)
             self.waiting: dict[str, Any] = {}
@@ -78,6 +81,12 @@ class AgentExecutor(Executor):
         self, message: Input | list[Input], ctx: WorkflowContext[Never, Never]
     ) -> AgentExecutorResponse:
         _record_pydantic_ai()
+        turn_id, length = self.latest_turn
+        if turn_id != ctx.turn_id and not ctx.is_mapping():
+            # A later node may have failed that turn, or been stopped, after this one had answered.
+            if await was_dropped(turn_id, ctx):
+                self.conversation = GrowingList(self.conversation[:length])
+            self.latest_turn = ctx.turn_id, len(self.conversation)
         incoming = messages_in(message if isinstance(message, list) else [message])
         before = extended(self.conversation, incoming, f"{ctx.idempotency_key}:in")
         with Step.of(ctx) as step:

@@ -70,6 +70,20 @@ def test_a_turn_fails_alone_with_its_cause(server, kind, reply, causes):
     check_goes_on_as_if_nothing_had_happened(server, session)
 
 
+def test_a_turn_that_fails_after_a_hand_over_does_not_come_back(server, kind):
+    server.script(Reply("Over."), Reply("Hello."))
+    session = chats.CHAINS[kind].submit("Hi", keep_open=True)
+    session.result(timeout=30)
+    server.script(Reply("Over again."), refusal(400))
+    with pytest.raises(RunFailed):
+        session.send("Trouble").result(timeout=30)
+    server.script(Reply("Over once more."), Reply("Bye."))
+    session.send("Thanks").result(timeout=30)
+    for request in server.requests[-2:]:
+        said = str(heard(request))
+        assert ("Hi" in said, "Thanks" in said, "Trouble" in said) == (True, True, False)
+
+
 def test_a_stop_button_ends_the_answer_for_good(server, kind):
     session = begun(server, chats.CHATS[kind])
     server.script(Reply("Once upon a time", hold=threading.Event()))

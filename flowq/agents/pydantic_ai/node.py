@@ -1,7 +1,6 @@
 """The handlers of a node whose agent is pydantic-ai's: a turn, and the answer to an approval."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, Never, Protocol
 
@@ -22,11 +21,10 @@ from flowq.agents.pydantic_ai import history
 from flowq.agents.pydantic_ai.messages import Input, read_input
 from flowq.agents.pydantic_ai.outputs import answer_type
 from flowq.agents.pydantic_ai.runner import AgentRunner, EditRefused, Validations
-from flowq.client.async_run import AsyncRun
+from flowq.agents.turns import was_dropped
 from flowq.engine.context import WorkflowContext
-from flowq.errors import InvalidWorkflow, NotFound
+from flowq.errors import InvalidWorkflow
 from flowq.graph.handlers import Declaration, declared_in, handler, response_handler
-from flowq.views.events import WorkflowRunState
 
 Context = WorkflowContext[Never, Never]
 
@@ -102,13 +100,10 @@ async def _begin(node: Node, inputs: list[Input], ctx: Context) -> Any:
 async def _forget_dropped_turns(node: Node, ctx: Context) -> None:
     """No answer will come for a turn that its session has dropped. What it heard stays heard."""
     for key, waiting in list(node.waiting.items()):
-        if waiting.session_turn_id not in (None, ctx.turn_id):
-            with suppress(NotFound):  # A fork has other turns, but may have inherited the request.
-                status = await AsyncRun(ctx.run_id).turn(waiting.session_turn_id).status()
-                if status in (WorkflowRunState.CANCELLED, WorkflowRunState.FAILED):
-                    del node.waiting[key]
-                    kept = history.current(node.conversation)
-                    node.conversation.append(history.revise(kept, kept, waiting.revision.heard))
+        if await was_dropped(waiting.session_turn_id, ctx):
+            del node.waiting[key]
+            kept = history.current(node.conversation)
+            node.conversation.append(history.revise(kept, kept, waiting.revision.heard))
 
 
 async def _go_on(
