@@ -272,7 +272,8 @@ mapped_children = (
 def test_a_maps_items_undo_side_by_side_within_its_window(order):
     run = submit(mapped, order, "hold undo book")
     eventually(lambda: order.ledger().count("undo book") == 2)
-    assert [wait.kind for wait in run.explain().waits] == ["running", "running"]
+    eventually(lambda: [wait.kind for wait in run.explain().waits] == ["running", "running"])
+    assert order.ledger().count("undo book") == 2
     order.set("release undo book")
     error_of(run)
     assert order.ledger().count("undo book") == 4

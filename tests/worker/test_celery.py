@@ -165,7 +165,7 @@ on_extra = WorkflowBuilder(start_executor=echo("on_extra", queue="extra")).build
 
 def test_a_stock_celery_client_can_send_a_task(fleet):
     app = f"celery.Celery(broker={fleet.redis.url!r}, backend={fleet.redis.url!r})"
-    program = f"import celery; print({app}.send_task('add', [2, 3], queue='flowq').get(30))"
+    program = f"import celery; print({app}.send_task('add_up', [2, 3], queue='flowq').get(30))"
     assert subprocess.check_output([sys.executable, "-c", program], env=fleet.env) == b"5\n"
 
 

@@ -26,6 +26,11 @@ function memory.fullness(more)
   return reading.limit > 0 and (reading.used + reading.admitted + (more or 0)) / reading.limit or 0
 end
 
+-- Much has been freed, so the next call must not go by the last reading.
+function memory.read_again()
+  reading.at = 0
+end
+
 function memory.admits_submission(bytes)
   if memory.fullness() > SCHEMA.SUBMISSIONS_REFUSED_AT or memory.fullness(bytes) > 1 then
     return false

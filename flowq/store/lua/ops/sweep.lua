@@ -61,6 +61,7 @@ function ops.sweep()
   if memory.fullness() > HISTORY_GOES_AT then
     has_more = strip_history(false) or has_more
     has_more = strip_history(true) or has_more
+    memory.read_again()
   end
   return has_more
 end
