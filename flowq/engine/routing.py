@@ -21,7 +21,8 @@ from flowq.store.effects import MOST_TARGETS, Effect, Target, describe_map, map_
 from flowq.store.keys import group_site
 from flowq.store.packing import Item, encode, parcel, payload_of
 from flowq.store.records import Error, Ticket
-from flowq.telemetry import metrics
+from flowq.telemetry import celery_spans, metrics
+from flowq.telemetry.spans import RunTrace
 from flowq.values import codec
 from flowq.views.definition import target_of
 
@@ -62,6 +63,7 @@ def queued(source: str, group_id: str, messages: Sequence[Sent], delay: float) -
 class Routing:
     effects: list[Effect]
     is_decided = False
+    _trace: RunTrace | None = None
 
     def __init__(
         self, graph: Graph, outlet: Outlet, ticket: Ticket, messages: Sequence[Sent]
@@ -89,6 +91,8 @@ class Routing:
 
     async def decide(self) -> None:
         """Sets `effects`. It waits for nothing but an `async` condition."""
+        if celery_spans.trace_steps:  # The task's own span may have ended by the time of `report`.
+            self._trace = trace_of(self._ticket)
         try:
             for sent in self._messages:
                 read = partial(_decode, sent.item)
@@ -155,7 +159,7 @@ class Routing:
     def report(self, fired: Mapping[str, list[str]], problem: Error | None = None) -> None:
         """A join's status is known only from the commit's reply, so all spans come afterwards."""
         meters, workflow, group = metrics.current(), self._ticket.meta.workflow, self._outlet.group
-        trace = trace_of(self._ticket)
+        trace = self._trace or trace_of(self._ticket)
         routes = [Route(routing.EXCEPTION, ())] * len(self._messages) if problem else self._routes
         last = max((i for i, each in enumerate(routes) if each.status == DELIVERED), default=None)
         for i, (status, targets, message) in enumerate(routes):

@@ -4,6 +4,7 @@ OpenTelemetry's Celery instrumentation would hold flowq's users to one release o
 makes the same two spans itself. It leaves ordinary tasks to that package if the program uses it.
 """
 
+import contextvars
 import functools
 import sys
 from collections.abc import Callable
@@ -94,7 +95,8 @@ def _before_task(*, task: Any, task_id: str, **_: Any) -> None:
     if task.name not in _STEP_TASKS:
         within: Context | None = propagate.extract(vars(task.request)) or context.get_current()
     else:
-        within = context_of_step(task.request) if trace_steps else None
+        # Routing may run inside its sender's task, and its span belongs beside that one's.
+        within = contextvars.Context().run(context_of_step, task.request) if trace_steps else None
         if not within or not trace.get_current_span(within).get_span_context().trace_flags.sampled:
             return
     if span := _start("run", task.name, task_id, SpanKind.CONSUMER, within):
