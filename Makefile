@@ -15,7 +15,7 @@ ui: $(INSTALLED) redis
 test: lint redis
 	.ci/tools
 	.ci/browser
-	$(BIN)/pytest -n 3 --dist loadfile
+	$(BIN)/pytest -n 4 --dist loadfile
 
 # Needs micromamba. The tests on conda-forge's newest Python and on Valkey, kept in .tools/matrix.
 MATRIX := $(CURDIR)/.tools/matrix
@@ -27,7 +27,7 @@ test-matrix: $(INSTALLED)
 	$(BIN)/uv pip install --quiet --system-certs --python "$(MATRIX)/bin/python" --no-deps \
 		--requirement requirements.lock --editable .
 	PATH="$(MATRIX)/bin:$$PATH" FLOWQ_TEST_SERVER=valkey-server \
-		"$(MATRIX)/bin/python" -m pytest -n 3 --dist loadfile $(TESTS)
+		"$(MATRIX)/bin/python" -m pytest -n 4 --dist loadfile $(TESTS)
 
 # Needs micromamba. Runs an agent against a real model, which the first run puts into .tools/.
 test-model: $(INSTALLED) redis
