@@ -22,6 +22,8 @@ from flowq.store.tasks import Tasks
 _shared: dict[asyncio.AbstractEventLoop, "Store"] = {}
 # A forked child must neither use its parent's sockets nor close them.
 _inherited: list[object] = []
+# Why no wait can succeed until the settings change, if that is so.
+_hopeless: list[str] = []
 
 
 class Store:
@@ -59,6 +61,8 @@ class Store:
             # The one thing that a loop cleans up by itself is a suspended async generator.
             store._closer = store._close_with(loop)
             next(store._closer.asend(None).__await__(), None)
+            for why in _hopeless:
+                store.close(why)
         return store
 
     def _retire(self) -> None:
@@ -80,6 +84,7 @@ class Store:
 
 def fail_waiters(why: str) -> None:
     """End every client's wait in this process, because what it waits for can never come."""
+    _hopeless.append(why)
     for loop, store in list(_shared.items()):
         with suppress(RuntimeError):  # Its loop is closed.
             loop.call_soon_threadsafe(store.close, why)
@@ -91,6 +96,7 @@ def _forget_parents_stores() -> None:
 
 
 def _retire_all() -> None:
+    _hopeless.clear()
     while _shared:
         loop, store = _shared.popitem()
         with suppress(RuntimeError):  # its loop is closed
