@@ -12,7 +12,7 @@ from contextlib import suppress
 
 import redis
 
-from flowq import AsyncRun, NotFound
+from flowq.store import Store
 from flowq.store.keys import Keys
 from tests.model import ledger
 from tests.model.client import insist
@@ -209,8 +209,8 @@ class Saboteur:
             driver.launch(cases[1::2])
             await self._let_effects_happen()
             await driver.stop_clients()
-            with suppress(NotFound):  # Once this is answered, so is all that the clients sent.
-                await insist(AsyncRun("none").status)
+            # This goes behind the clients' writes, which may still be waiting for the replica.
+            await insist(Store.shared().fleet.check_scripts)
         finally:
             self._fleet.redis = replica
             primary.kill()
