@@ -12,6 +12,7 @@ import importlib
 import os
 import sys
 import threading
+from _asyncio import Task
 from _queue import SimpleQueue  # gevent replaces the one in `queue`
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -85,6 +86,14 @@ class Thread:
                 self._ended.get(timeout=timeout)
 
 
+def new_loop() -> asyncio.AbstractEventLoop:
+    loop = uvloop.new_event_loop()
+    # From Python 3.14, `asyncio.timeout` does not work in the tasks that nest_asyncio substitutes.
+    if asyncio.Task is not Task:
+        loop.set_task_factory(lambda _, work, **options: Task(work, loop=loop, **options))
+    return loop
+
+
 def run_despite_exits(loop: asyncio.AbstractEventLoop) -> None:
     """Run until `loop.stop()`. A `sys.exit()` in some task would otherwise end them all."""
     while True:
@@ -98,7 +107,7 @@ class LoopThread:
     """An event loop on a thread of its own."""
 
     def __init__(self, name: str) -> None:
-        self.loop: asyncio.AbstractEventLoop = uvloop.new_event_loop()
+        self.loop = new_loop()
         self._thread = Thread(name, self._run)
 
     def _run(self) -> None:

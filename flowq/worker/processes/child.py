@@ -7,15 +7,13 @@ import sys
 from collections.abc import Callable, Coroutine
 from typing import Any
 
-import uvloop
-
 from flowq.engine.runtime import Runtime
 from flowq.graph.catalog import Catalog
 from flowq.graph.resources import close_resources
 from flowq.store.records import Ticket
 from flowq.store.writes import Commit
 from flowq.telemetry.setup import ensure_telemetry, flush_telemetry
-from flowq.threads import run_despite_exits
+from flowq.threads import new_loop, run_despite_exits
 from flowq.worker.runtime import ThreadScope, start_runtime
 
 _LOOK_SECONDS = 0.25
@@ -53,7 +51,7 @@ def run(
     thread_scope: ThreadScope,
 ) -> None:
     global _runtime
-    _runtime = _runtime or _complete(uvloop.new_event_loop(), _start(catalog, thread_scope))
+    _runtime = _runtime or _complete(new_loop(), _start(catalog, thread_scope))
     loop = _runtime.loop
     _runtime.delegate_commit = None if _for_parent is None else _offer_to_parent
 
