@@ -3,6 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 
 .PHONY: bench bench-peers chaos demo test test-matrix test-model lint lock redis
+.PHONY: test-valkey test-lowest test-lowest-pydantic-ai test-highest
 
 demo: $(INSTALLED) redis
 	$(BIN)/flowq demo
@@ -11,9 +12,11 @@ test: lint redis
 	.ci/tools
 	$(BIN)/pytest -n 3 --dist loadfile
 
+test-matrix: test-valkey test-lowest test-lowest-pydantic-ai test-highest
+
 # Needs micromamba. The tests on conda-forge's newest Python and on Valkey, kept in .tools/matrix.
 MATRIX := $(CURDIR)/.tools/matrix
-test-matrix: $(INSTALLED)
+test-valkey: $(INSTALLED)
 	.ci/tools
 	test -d "$(MATRIX)" || micromamba create --yes --quiet --prefix "$(MATRIX)" \
 		--override-channels --channel conda-forge python valkey-server
@@ -21,6 +24,27 @@ test-matrix: $(INSTALLED)
 		--requirement requirements.lock --editable .
 	PATH="$(MATRIX)/bin:$$PATH" FLOWQ_TEST_SERVER=valkey-server \
 		"$(MATRIX)/bin/python" -m pytest -n 3 --dist loadfile $(TESTS)
+
+# The tests on the lowest, or the newest, versions that pyproject.toml allows. What users install is
+# resolved alone, and overrides whatever the test tools ask for. pydantic-ai needs newer versions
+# than flowq does, so its lowest are tested apart. An override of fastmcp would drop the extra that
+# the tests need, and an old anyio's pytest plugin warns.
+PYDANTIC_AI := tests/agents/pydantic_ai
+test-lowest: RESOLVE := --resolution lowest-direct --extra agents
+test-lowest: SELECT = --ignore $(PYDANTIC_AI) $(TESTS)
+test-lowest-pydantic-ai: RESOLVE := --resolution lowest-direct --extra pydantic-ai
+test-lowest-pydantic-ai: SELECT = $(or $(TESTS),$(PYDANTIC_AI))
+test-highest: RESOLVE := --resolution highest --extra agents --extra pydantic-ai
+test-highest: SELECT = $(TESTS)
+test-lowest test-lowest-pydantic-ai test-highest: test-%: $(INSTALLED) redis
+	.ci/tools
+	$(BIN)/uv venv --quiet --clear --seed --system-certs --python $(BIN)/python .tools/$*
+	$(BIN)/uv pip compile pyproject.toml $(RESOLVE) --python .tools/$* --system-certs --no-header \
+		--no-emit-package fastmcp-slim --no-annotate --quiet --output-file .tools/$*/pins.txt
+	$(BIN)/uv pip install --quiet --system-certs --python .tools/$* --editable ".[dev]" \
+		--requirement .tools/$*/pins.txt --override .tools/$*/pins.txt
+	.tools/$*/bin/python -m pytest -W ignore::pytest.PytestRemovedIn10Warning \
+		-n 3 --dist loadfile $(SELECT)
 
 # Needs micromamba. Runs an agent against a real model, which the first run puts into .tools/.
 test-model: $(INSTALLED) redis
