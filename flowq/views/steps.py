@@ -262,7 +262,15 @@ async def finished_steps(
     while position is not None and len(steps) != limit:
         most = min(_AT_ONCE, (limit or _AT_ONCE + len(steps)) - len(steps))
         page = await store.reads.finished_steps(snapshot.run_id, position, most, **only)
-        steps += await _finished(store, snapshot, page[b"found"])
+        try:
+            steps += await _finished(store, snapshot, page[b"found"])
+        except ValueGone:  # History has just been dropped, for lack of memory.
+            latest = await store.reads.watch(snapshot.run_id)
+            again = await store.reads.finished_steps(snapshot.run_id, position, most, **only)
+            if again[b"found"] == page[b"found"]:
+                raise
+            snapshot = latest
+            continue
         position = page.get(b"after")
     return steps, position
 
