@@ -5,7 +5,7 @@ INSTALLED := .venv/.installed
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: bench bench-peers chaos demo test test-matrix test-model lint lock redis ui
-.PHONY: test-valkey test-lowest test-lowest-pydantic-ai test-highest
+.PHONY: test-tools test-valkey test-lowest test-lowest-pydantic-ai test-highest
 
 demo: $(INSTALLED) redis
 	$(BIN)/flowq demo
@@ -13,10 +13,13 @@ demo: $(INSTALLED) redis
 ui: $(INSTALLED) redis
 	$(BIN)/flowq demo --ui
 
-test: lint redis
+test: $(INSTALLED) redis
+	$(MAKE) --jobs 2 lint test-tools
+	$(BIN)/pytest -n 4 --dist loadfile
+
+test-tools: $(INSTALLED)
 	.ci/tools
 	.ci/browser
-	$(BIN)/pytest -n 4 --dist loadfile
 
 test-matrix: test-valkey test-lowest test-lowest-pydantic-ai test-highest
 
