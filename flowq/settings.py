@@ -30,7 +30,7 @@ class SentinelUrl(NamedTuple):
 
     @classmethod
     def parse(cls, text: str) -> "SentinelUrl":
-        urls = [urlsplit(part) for part in re.split(r";(?=sentinels?://)", text.rstrip(";"))]
+        urls = [urlsplit(part) for part in _each_url(text)]
         options = {name: value for url in urls for name, value in parse_qsl(url.query)}
         if not (master_name := options.pop("master_name", None)):
             raise InvalidInput(
@@ -56,6 +56,10 @@ class SentinelUrl(NamedTuple):
 
     def __repr__(self) -> str:
         return f"sentinel://{self.shown}"
+
+
+def _each_url(text: str) -> list[str]:
+    return re.split(r";(?=sentinels?://)", text.rstrip(";"))
 
 
 def _host_and_port(address: tuple[str, int]) -> str:
@@ -89,7 +93,7 @@ class Settings:
     """Set by a worker from Celery's time limits. It caps each executor's `timeout`."""
 
     def __post_init__(self) -> None:
-        for part in re.split(r";(?=sentinels?://)", self.redis_url.rstrip(";")):
+        for part in _each_url(self.redis_url):
             _check_url(part)
         # Celery's docs spell this option as ssl's constant, which redis-py does not know.
         url = re.sub(

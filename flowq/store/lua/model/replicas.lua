@@ -17,6 +17,11 @@ end
 
 -- Returns 'here' if this primary has had a replica, and 'before' if only an earlier one has. Redis
 -- gives its history a new id when it is promoted or restarted.
+local function where_seen(known)
+  return known.history == reading.history and 'here' or 'before'
+end
+
+-- Returns one of those words, or nil if no write is to wait.
 function replicas.expected()
   if math.abs(wall - reading.at) > STALE_MS then refresh() end
   local state = hash.open(key.state)
@@ -26,7 +31,7 @@ function replicas.expected()
     hash.set(state, 'replicated', known)
   end
   if not known or known.alone then return nil end
-  return known.history == reading.history and 'here' or 'before'
+  return where_seen(known)
 end
 
 function replicas.serve_alone()
@@ -39,7 +44,7 @@ function replicas.missing()
   refresh()
   local known = hash.get(hash.open(key.state), 'replicated')
   if not known or reading.has_replica then return nil end
-  return known.alone and 'alone' or known.history == reading.history and 'here' or 'before'
+  return known.alone and 'alone' or where_seen(known)
 end
 
 -- WAIT counts from a connection's last write, so a call that is sent again must make one.
